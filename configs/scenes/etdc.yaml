@@ -1,0 +1,54 @@
+# `make demo`: generated scenes, from random weights, in minutes on two CPU cores.
+_BASE_: ../base_etdc.yaml
+MODEL:
+  TRUNK:
+    NAME: build_small_resnet_backbone
+  RESNETS:
+    NORM: BN
+    OUT_FEATURES: [res3, res4, res5]
+  FUSION:
+    WIDTH: 48
+  ANCHOR_GENERATOR:
+    SIZES: [[20, 36, 64]]
+    OFFSET: 0.5
+  RPN:
+    IOU_THRESHOLDS: [0.3, 0.6]
+    BATCH_SIZE_PER_IMAGE: 128
+    PRE_NMS_TOPK_TRAIN: 200
+    POST_NMS_TOPK_TRAIN: 64
+    PRE_NMS_TOPK_TEST: 500
+    POST_NMS_TOPK_TEST: 100
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 32
+  SECOND_STAGE:
+    WIDTH: 128
+  ETDC:
+    WIDTH: 96
+    FEEDFORWARD_WIDTH: 192
+    HEADS: 4
+    DROPOUT: 0.0
+    POOLER_RESOLUTION: 5
+  VOCABULARY:
+    CAPACITY: 64
+    MIN_COUNT: 1
+    MAX_WORDS: 9
+DATASETS:
+  TRAIN: [scenes_regions_train]
+  TEST: [scenes_regions_val]
+DATALOADER:
+  NUM_WORKERS: 0
+INPUT:
+  MIN_SIZE_TRAIN: [128]
+  MAX_SIZE_TRAIN: 192
+  MIN_SIZE_TEST: 128
+  MAX_SIZE_TEST: 192
+  RANDOM_FLIP: none
+SOLVER:
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.002
+  WARMUP_ITERS: 50
+  MAX_ITER: 1500
+  CHECKPOINT_PERIOD: 500
+TEST:
+  DETECTIONS_PER_IMAGE: 16
+OUTPUT_DIR: output/demo

@@ -1,0 +1,25 @@
+"""The `densecap` command: results on standard output, and all else on standard error."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from ..errors import DenseCapError
+from . import score, train
+
+_COMMANDS = {"train": train, "score": score}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 when done, 2 for unusable input or arguments."""
+    parser = argparse.ArgumentParser(prog="densecap", description="Dense captioning.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        about = module.__doc__
+        module.add_arguments(commands.add_parser(name, help=about, description=about))
+    args = parser.parse_args(arguments)
+    try:
+        return int(_COMMANDS[args.command].run(args))
+    except DenseCapError as error:
+        print(f"densecap {args.command}: error: {error}", file=sys.stderr)
+        return 2

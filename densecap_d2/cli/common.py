@@ -1,0 +1,63 @@
+"""Arguments and logging that several commands share."""
+
+import argparse
+import logging
+import sys
+from pathlib import Path
+
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+
+from ..config import get_config
+from ..errors import DenseCapError, InputError
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config-file",
+        required=True,
+        metavar="FILE",
+        help="a YAML file, or a packaged config such as flickr8k/etdc.yaml",
+    )
+    parser.add_argument(
+        "opts",
+        nargs=argparse.REMAINDER,
+        metavar="KEY VALUE",
+        help="config values to change, after all flags: SOLVER.MAX_ITER 1000",
+    )
+
+
+def config_from(args: argparse.Namespace) -> CfgNode:
+    cfg = get_config(args.config_file)
+    if flags := [word for word in args.opts[::2] if word.startswith("-")]:
+        raise InputError(f"{flags[0]} must come before the KEY VALUE pairs.")
+    try:
+        cfg.merge_from_list(args.opts)
+    except (AssertionError, KeyError, ValueError) as error:
+        raise InputError(f"The KEY VALUE pairs do not fit the config: {error}") from None
+    return cfg
+
+
+def start_logging(folder: Path | None = None) -> None:
+    """Log to standard error and, with a folder, to its `log.txt`."""
+    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stderr)]
+    if folder is not None and comm.is_main_process():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            handlers.append(logging.FileHandler(folder / "log.txt", encoding="utf-8"))
+        except OSError as error:
+            raise InputError(f"{folder} cannot be written to: {error.strerror}.") from None
+    layout = "%(levelname)s: %(message)s"
+    for handler in handlers:
+        handler.setFormatter(logging.Formatter(f"%(asctime)s {layout}" if folder else layout, "%X"))
+        handler.addFilter(_is_worth_showing)
+    for name in ("densecap_d2", "detectron2", "fvcore"):
+        logger = logging.getLogger(name)
+        logger.handlers = list(handlers)
+        logger.propagate = False
+        logger.setLevel(logging.INFO if comm.is_main_process() else logging.WARNING)
+
+
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    """detectron2 logs a traceback for the errors that `main` is about to explain in a line."""
+    return not (record.exc_info and isinstance(record.exc_info[1], DenseCapError))

@@ -1,0 +1,55 @@
+"""Train a model, or evaluate one."""
+
+import argparse
+from pathlib import Path
+
+from detectron2.config import CfgNode
+from detectron2.engine import launch
+from detectron2.evaluation.testing import flatten_results_dict
+from detectron2.utils import comm
+
+from ..engine import CaptionTrainer
+from ..engine.checkpoints import AtomicCheckpointer
+from ..engine.trainer import fit_to_machine
+from ..errors import InputError
+from .common import add_config_arguments, config_from, start_logging
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--resume", action="store_true", help="go on from the last checkpoint in OUTPUT_DIR")
+    add("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS on DATASETS.TEST")
+    add("--num-gpus", type=int, default=1, help="GPUs on each machine")
+    add("--num-machines", type=int, default=1)
+    add("--machine-rank", type=int, default=0, help="this machine's number, from 0")
+    add("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0, for several machines")
+    add_config_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    cfg = config_from(args)
+    launch(_work, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (cfg, args))
+    return 0
+
+
+def _work(cfg: CfgNode, args: argparse.Namespace) -> None:
+    start_logging(Path(cfg.OUTPUT_DIR))
+    cfg = fit_to_machine(cfg)
+    if args.eval_only:
+        if not cfg.DATASETS.TEST:
+            raise InputError("DATASETS.TEST names no data set to evaluate on.")
+        model = CaptionTrainer.build_model(cfg)
+        checkpointer = AtomicCheckpointer(model, cfg.OUTPUT_DIR)
+        checkpointer.resume_or_load(cfg.MODEL.WEIGHTS, resume=args.resume)
+        results = CaptionTrainer.test(cfg, model)
+    else:
+        trainer = CaptionTrainer(cfg)
+        trainer.resume_or_load(resume=args.resume)
+        results = trainer.train()
+    if comm.is_main_process():
+        if len(cfg.DATASETS.TEST) == 1:
+            results = {cfg.DATASETS.TEST[0]: results}
+        for name, figures in results.items():
+            print(f"{name} (predictions and pictures: {Path(cfg.OUTPUT_DIR, name)})")
+            for key, value in flatten_results_dict(figures).items():
+                print(f"  {key.rpartition('/')[2]}: {round(value, 2):g}")

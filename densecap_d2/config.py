@@ -1,0 +1,126 @@
+"""The options that this package adds to detectron2's. docs/config.md lists them with its own."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from .errors import InputError, MissingFileError
+from .files import StrPath, require
+
+
+def add_densecap_config(cfg: CfgNode) -> None:
+    """Add this package's options to `cfg`. It changes none of detectron2's."""
+    model = cfg.MODEL
+
+    # The network under `build_fused_backbone`: any name in BACKBONE_REGISTRY.
+    model.TRUNK = CfgNode()
+    model.TRUNK.NAME = "build_resnet_backbone"
+    model.TRUNK.FROZEN = False
+    # Keep a frozen trunk's features on disk while training. Each distinct input takes an entry.
+    model.TRUNK.CACHE = False
+
+    model.TIMM = CfgNode()
+    model.TIMM.NAME = "resnet50.a1_in1k"
+    model.TIMM.OUT_INDICES = [3, 4]
+    # "timm" for the model's own; a Hugging Face repository, folder or safetensors file; or "".
+    model.TIMM.WEIGHTS = "timm"
+
+    # Channels of the stem and of res2 to res5 in `build_small_resnet_backbone`.
+    model.SMALL_RESNET_WIDTHS = [16, 32, 64, 96, 128]
+
+    model.FUSION = CfgNode()
+    model.FUSION.WIDTH = 256
+    model.FUSION.NUM_CONVS = 1
+
+    model.VOCABULARY = CfgNode()
+    # The model is built before its checkpoint is read, so it sets aside this many rows.
+    model.VOCABULARY.CAPACITY = 12000
+    model.VOCABULARY.MIN_COUNT = 5
+    # Longer phrases are left out of training, and no longer caption is written.
+    model.VOCABULARY.MAX_WORDS = 15
+
+    model.ETDC = CfgNode()
+    model.ETDC.WIDTH = 512
+    model.ETDC.FEEDFORWARD_WIDTH = 2048
+    model.ETDC.HEADS = 8
+    model.ETDC.LAYERS = 2
+    model.ETDC.DROPOUT = 0.1
+    # Tell the encoder's tokens apart by sine positions, as the paper does, not by learned types.
+    model.ETDC.SINE_POSITIONS = False
+    # Add the box's place and size to its pooled feature.
+    model.ETDC.BOX_GEOMETRY = True
+    model.ETDC.POOLER_RESOLUTION = 7
+    model.ETDC.CAPTIONS_PER_IMAGE = 32
+    # A true region is captioned from itself or from a proposal that overlaps it this much.
+    model.ETDC.CAPTION_IOU = 0.5
+    model.ETDC.LABEL_SMOOTHING = 0.0
+
+    model.TCM = CfgNode()
+    model.TCM.ENABLED = True
+    # A region reads itself and its nearest others, as many as it had in training. 0: all.
+    model.TCM.MAX_NEIGHBOURS = 31
+    # In training, the chance that a region cannot read a given neighbour.
+    model.TCM.NEIGHBOUR_DROPOUT = 0.0
+
+    # Scores and refines the RPN's boxes. It samples by MODEL.ROI_HEADS.
+    model.SECOND_STAGE = CfgNode()
+    model.SECOND_STAGE.ENABLED = True
+    model.SECOND_STAGE.WIDTH = 512
+    model.SECOND_STAGE.POOLER_RESOLUTION = 5
+
+    cfg.SOLVER.OPTIMIZER = "SGD"  # or "AdamW"
+    cfg.SOLVER.TRUNK_LR_FACTOR = 1.0
+    # Clip the norm of all gradients together. 0: do not.
+    cfg.SOLVER.MAX_GRADIENT_NORM = 0.0
+    cfg.SOLVER.CHECKPOINTS_KEPT = 2
+
+    cfg.TEST.BEAM_SIZE = 1
+    # score = box score * (geometric mean of the words' probabilities) ** this
+    cfg.TEST.CAPTION_SCORE_POWER = 1.0
+
+
+def get_config(name: StrPath) -> CfgNode:
+    """A ready `cfg`, on the best device present.
+
+    Args:
+        name: a config file, a packaged config such as "flickr8k/etdc.yaml", or the folder of a
+            finished run, whose `model_final.pth` becomes `MODEL.WEIGHTS`.
+    """
+    cfg = get_cfg()
+    add_densecap_config(cfg)
+    path = Path(name)
+    if path.is_dir():
+        cure = "A model's folder holds config.yaml and model_final.pth."
+        _merge_file(cfg, require(path / "config.yaml", cure))
+        cfg.MODEL.WEIGHTS = str(require(path / "model_final.pth", cure))
+    else:
+        _merge_file(cfg, path if path.exists() else _packaged(path))
+    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    return cfg
+
+
+def lookup(cfg: CfgNode, key: str) -> Any:
+    """The value of a dotted key, such as "MODEL.ETDC.WIDTH"."""
+    for part in key.split("."):
+        cfg = cfg[part]
+    return cfg
+
+
+def _packaged(name: Path) -> Path:
+    package = Path(__file__).parent
+    # An installed package holds its configs; in a checkout they lie beside it.
+    root = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    if not (root / name).is_file():
+        known = ", ".join(sorted(p.relative_to(root).as_posix() for p in root.glob("*/**/*.yaml")))
+        raise MissingFileError(f"{name} is neither a file nor a packaged config ({known}).")
+    return root / name
+
+
+def _merge_file(cfg: CfgNode, path: Path) -> None:
+    try:
+        cfg.merge_from_file(str(path), allow_unsafe=False)
+    except (AssertionError, KeyError, OSError, TypeError, ValueError, yaml.YAMLError) as error:
+        raise InputError(f"{path} is not a usable config: {error}") from None

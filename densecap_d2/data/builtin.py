@@ -1,0 +1,119 @@
+"""The data sets known by name. Registering them reads nothing."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError
+from ..files import datasets_root, require
+from . import fields, scenes
+from .catalog import register
+from .fields import FieldError, ImageId, field
+from .json_file import JsonFile
+from .readers import read_regions
+from .table import RegionTable
+
+logger = logging.getLogger(__name__)
+
+_ROOT = "DETECTRON2_DATASETS names the folder of all data sets; docs/data.md shows its layout."
+_VISUAL_GENOME = f"Download it from https://homes.cs.washington.edu/~ranjay/visualgenome/. {_ROOT}"
+_SPLITS = f"It is info/densecap_splits.json in https://github.com/jcjohnson/densecap. {_ROOT}"
+_GRIT = f"It is linked from datasets/DATASETS.md in https://github.com/JialianW/GRiT. {_ROOT}"
+_FLICKR8K = (
+    "It joins Flickr8k's photographs with the regions of Flickr30k Entities, "
+    f"https://github.com/BryanPlummer/flickr30k_entities. {_ROOT}"
+)
+_FLICKR8K_DEV_IMAGES = 500
+
+
+def register_builtin_datasets() -> None:
+    for split in scenes.SPLITS:
+        register(f"scenes_regions_{split}", partial(scenes.load_regions, split))
+    for split in ("train", "val", "fit", "dev"):
+        register(f"flickr8k_regions_{split}", partial(_load_flickr8k, split))
+    for split in ("train", "val", "test"):
+        register(f"vg_v1.0_{split}", partial(_load_visual_genome, "v1.0", split))
+        register(f"vg_v1.2_{split}", partial(_load_visual_genome, "v1.2", split))
+        register(f"vg_coco_{split}", partial(_load_visual_genome, "v1.2", split, coco_only=True))
+    for split in ("train", "test"):
+        register(f"vg_grit_{split}", partial(_load_grit, split))
+
+
+def _load_flickr8k(split: str) -> RegionTable:
+    """ "fit" and "dev" divide "train", for choosing settings without looking at "val"."""
+    root = datasets_root() / "flickr8k"
+    table = read_regions(require(root / "region_descriptions.json", _FLICKR8K))
+    ids = _read_split(require(root / "splits.json", _FLICKR8K), "val" if split == "val" else "train")
+    if split in ("fit", "dev"):
+        dev = set(np.random.RandomState(0).permutation(len(ids))[:_FLICKR8K_DEV_IMAGES].tolist())
+        ids = [image_id for index, image_id in enumerate(ids) if (index in dev) == (split == "dev")]
+    sizes = _read_image_data(require(root / "image_data.json", _FLICKR8K))
+    images = require(root / "images", _FLICKR8K)
+    return replace(_subset(table, ids, sizes), image_root=str(images))
+
+
+def _load_visual_genome(version: str, split: str, *, coco_only: bool = False) -> RegionTable:
+    root = datasets_root() / "visual_genome"
+    # Both releases use the same file names. Version 1.2, the usual one, may lie at the top.
+    at_top = version == "v1.2" and (
+        (root / "region_descriptions.json").exists() or not (root / version).exists()
+    )
+    folder = root if at_top else root / version
+    regions = require(folder / "region_descriptions.json", _VISUAL_GENOME)
+    image_data = require(folder / "image_data.json", _VISUAL_GENOME)
+    ids = _read_split(require(root / "densecap_splits.json", _SPLITS), split)
+    require(root / "VG_100K", _VISUAL_GENOME)
+    second = {path.name for path in require(root / "VG_100K_2", _VISUAL_GENOME).iterdir()}
+
+    sizes = _read_image_data(image_data)
+    if coco_only:
+        in_coco = _read_image_data(image_data, lambda record: record.get("coco_id") is not None)
+        ids = [image_id for image_id in ids if image_id in in_coco]
+    table = _subset(read_regions(regions), ids, sizes)
+    names = [f"VG_100K{'_2' if name in second else ''}/{name}" for name in table.file_names]
+    return replace(table, file_names=names, image_root=str(root))
+
+
+def _load_grit(split: str) -> RegionTable:
+    root = datasets_root() / "vg"
+    table = read_regions(require(root / "annotations" / f"{split}.json", _GRIT))
+    return replace(table, image_root=str(require(root / "images", _VISUAL_GENOME)))
+
+
+def _subset(
+    table: RegionTable, ids: Sequence[ImageId], sizes: dict[ImageId, tuple[int, int]]
+) -> RegionTable:
+    wanted = set(ids)
+    table = table.select([row for row, found in enumerate(table.image_ids) if found in wanted])
+    if absent := len(wanted) - len(table):
+        logger.warning("%d of the split's %d images are not in the annotations.", absent, len(wanted))
+    known = [sizes.get(image_id, (0, 0)) for image_id in table.image_ids]
+    return replace(table, sizes=np.array(known, dtype=np.int64).reshape(-1, 2))
+
+
+def _read_split(path: Path, split: str) -> list[ImageId]:
+    try:
+        ids = [fields.image_id(value) for value in JsonFile(path).records(split)]
+    except FieldError as error:
+        raise error.at(f'{path}, "{split}"') from None
+    if not ids:
+        raise InputError(f'{path} has no list of image ids under "{split}".')
+    return ids
+
+
+def _read_image_data(
+    path: Path, keep: Callable[[dict[str, object]], bool] = lambda record: True
+) -> dict[ImageId, tuple[int, int]]:
+    sizes = {}
+    for count, record in enumerate(JsonFile(path).records(), 1):
+        try:
+            image_id = fields.image_id(field(record, "image_id", "id"))
+            if keep(record):
+                sizes[image_id] = fields.image_size(record)
+        except FieldError as error:
+            raise error.at(f"{path}, image {count}") from None
+    return sizes

@@ -1,0 +1,138 @@
+"""Batches for training and for evaluation."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from detectron2.utils import comm
+from torch import Generator
+from torch.utils.data import ConcatDataset, DataLoader, Dataset
+
+from ..errors import InputError
+from .table import Records, RegionTable
+
+logger = logging.getLogger(__name__)
+
+Mapper = Callable[[Mapping[str, Any]], dict[str, Any]]
+Batch = list[dict[str, Any]]
+
+_BAD_IMAGES_TOLERATED = 20  # beyond these, training stops if more are bad than good
+
+
+class TrainLoader:
+    """Endless batches. Each, with its augmentation, depends only on the seed and on its step.
+
+    A resumed run therefore sets `first_step`, and sees what an unbroken run would have seen.
+    """
+
+    def __init__(
+        self,
+        datasets: Sequence[Records],
+        mapper: Mapper,
+        *,
+        batch_size: int,
+        seed: int,
+        workers: int = 0,
+        group_by_shape: bool = True,
+    ) -> None:
+        """
+        Args:
+            batch_size: images in a step, over all processes.
+            group_by_shape: keep upright and wide images apart, which saves padding.
+        """
+        if batch_size < 1 or batch_size % comm.get_world_size():
+            raise InputError(
+                f"SOLVER.IMS_PER_BATCH is {batch_size}, "
+                f"which {comm.get_world_size()} processes cannot share equally."
+            )
+        self.first_step = 0
+        self._images = _Mapped(datasets, mapper)
+        self._upright = np.concatenate([_upright(some) for some in datasets]) & group_by_shape
+        self._batch_size = batch_size
+        self._seed = seed
+        self._workers = workers
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, so that `first_step` is read at the first batch and not before.
+        good, bad = 0, set()
+        for batch in _loader(self._images, self._keys(), self._workers):
+            for mapped in batch:
+                for problem in set(mapped.pop("skipped")) - bad:
+                    bad.add(problem)
+                    logger.warning("Skipped (%d so far): %s", len(bad), problem)
+                good += "image" in mapped
+                if "image" not in mapped or len(bad) > max(good, _BAD_IMAGES_TOLERATED):
+                    raise InputError(f"Most training images cannot be used. One is {min(bad)}")
+            yield batch
+
+    def _keys(self) -> Iterator[list[tuple[int, int | None]]]:
+        steps_per_epoch = -(-len(self._upright) // self._batch_size)
+        first_epoch, done = divmod(self.first_step, steps_per_epoch)
+        for epoch in itertools.count(first_epoch):
+            random = np.random.RandomState([self._seed, epoch])
+            order = np.resize(
+                random.permutation(len(self._upright)), steps_per_epoch * self._batch_size
+            )
+            order = order[self._upright[order].argsort(kind="stable")]
+            keys = np.column_stack([order, random.randint(2**31, size=len(order))])
+            batches = random.permutation(keys.reshape(steps_per_epoch, self._batch_size, 2))
+            for batch in batches[done:, comm.get_rank() :: comm.get_world_size()]:
+                yield [(index, seed) for index, seed in batch.tolist()]
+            done = 0
+
+
+class EvaluationLoader:
+    """This process's share of a data set, one image at a time. A bad image is named and skipped."""
+
+    def __init__(self, records: Records, mapper: Mapper, *, workers: int = 0) -> None:
+        self._images = _Mapped([records], mapper)
+        self._share = range(comm.get_rank(), len(records), comm.get_world_size())
+        self._workers = workers
+
+    def __len__(self) -> int:
+        return len(self._share)
+
+    def __iter__(self) -> Iterator[Batch]:
+        keys = ([(index, None)] for index in self._share)
+        for (mapped,) in _loader(self._images, keys, self._workers):
+            for problem in mapped.pop("skipped"):
+                logger.warning("No prediction for %s", problem)
+            if mapped:
+                yield [mapped]
+
+
+class _Mapped(Dataset[dict[str, Any]]):
+    """Bad images are reported under "skipped": workers can neither count nor raise cleanly."""
+
+    def __init__(self, datasets: Sequence[Records], mapper: Mapper) -> None:
+        self._records: Any = ConcatDataset(datasets)  # type: ignore[arg-type]
+        self._mapper = mapper
+
+    def __getitem__(self, key: tuple[int, int | None]) -> dict[str, Any]:
+        """With a seed, which also fixes the augmentation, another image replaces a bad one."""
+        index, seed = key
+        if seed is not None:
+            np.random.seed(seed)  # detectron2's augmentations draw from the global generator
+        skipped: list[str] = []
+        for _ in range(1 if seed is None else 50):
+            try:
+                return self._mapper(self._records[index]) | {"skipped": skipped}
+            except InputError as error:
+                skipped.append(str(error))
+                index = np.random.randint(len(self._records))
+        return {"skipped": skipped}
+
+
+def _loader(images: _Mapped, keys: Any, workers: int) -> DataLoader[dict[str, Any]]:
+    # With a generator of its own, starting a loader draws nothing from the model's.
+    return DataLoader(
+        images, batch_sampler=keys, num_workers=workers, collate_fn=list, generator=Generator()
+    )
+
+
+def _upright(records: Records) -> np.ndarray:
+    if isinstance(records, RegionTable):
+        return np.asarray(records.sizes[:, 0] > records.sizes[:, 1])
+    return np.array([record.get("height", 0) > record.get("width", 0) for record in records])

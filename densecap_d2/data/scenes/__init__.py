@@ -1,0 +1,6 @@
+"""The built-in data set: seeded scenes of coloured shapes, which need no download."""
+
+from .dataset import SPLITS, load_regions, write_scenes
+from .scene import generate_scene
+
+__all__ = ["SPLITS", "generate_scene", "load_regions", "write_scenes"]

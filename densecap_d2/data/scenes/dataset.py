@@ -1,0 +1,45 @@
+"""The scenes as ordinary files in the cache, written on first use."""
+
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from ...files import cache_root, write_atomically
+from ..readers import read_regions
+from ..table import RegionTable
+from .scene import SIDE, generate_scene
+
+logger = logging.getLogger(__name__)
+
+# The seed and the number of images.
+SPLITS = {"train": (1, 6000), "dev": (2, 200), "val": (3, 200)}
+_FOLDER = "scenes-1"  # count it up when the generator changes
+
+
+def load_regions(split: str) -> RegionTable:
+    folder = cache_root() / _FOLDER / split
+    if not (folder / "regions.json").exists():
+        logger.info("Generating the scenes in %s", folder)
+        write_scenes(folder, *SPLITS[split])
+    return replace(read_regions(folder / "regions.json"), image_root=str(folder))
+
+
+def write_scenes(folder: Path, seed: int, count: int) -> None:
+    """Write the pictures, and last `regions.json`, whose presence says that all is there."""
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for index in range(count):
+        scene = generate_scene(seed, index)
+        name = f"{index}.png"
+        with write_atomically(folder / name, sync=False) as stream:
+            stream.write(cv2.imencode(".png", scene.pixels[:, :, ::-1])[1].tobytes())
+        images.append({"id": index, "file_name": name, "height": SIDE, "width": SIDE})
+        annotations += [
+            {"image_id": index, "bbox": box, "caption": phrase} for box, phrase in scene.regions
+        ]
+    with write_atomically(folder / "regions.json") as stream:
+        stream.write(json.dumps({"images": images, "annotations": annotations}).encode())

@@ -1,0 +1,3 @@
+from .trainer import CaptionTrainer
+
+__all__ = ["CaptionTrainer"]

@@ -1,0 +1,83 @@
+"""Checkpoints that a kill or a full disk cannot leave half written."""
+
+import logging
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.checkpoint import DetectionCheckpointer
+
+from ..errors import WeightsError
+from ..files import require, write_atomically
+
+logger = logging.getLogger(__name__)
+
+
+class AtomicCheckpointer(DetectionCheckpointer):
+    def save(self, name: str, **extra: Any) -> None:
+        """Write all that resuming needs, and then point `last_checkpoint` to it."""
+        if not self.save_to_disk:
+            return
+        states = {key: part.state_dict() for key, part in self.checkpointables.items()}
+        self.save_weights(name, **states, **extra)
+        with write_atomically(Path(self.save_dir, "last_checkpoint")) as stream:
+            stream.write(f"{name}.pth".encode())
+
+    def save_weights(self, name: str, **extra: Any) -> None:
+        path = Path(self.save_dir, f"{name}.pth")
+        logger.info("Saving %s", path)
+        with write_atomically(path) as stream:
+            torch.save({"model": self.model.state_dict(), **extra}, stream)
+
+    def best_score(self) -> float | None:
+        """The score of `model_best.pth`, which may be newer than the checkpoint resumed from."""
+        path = Path(self.save_dir, "model_best.pth")
+        if not _is_whole(path):
+            return None
+        return float(torch.load(path, "cpu", weights_only=True, mmap=True)["score"])
+
+    def periodic_files(self) -> list[Path]:
+        """The numbered checkpoints, the oldest first."""
+        return sorted(Path(self.save_dir).glob("model_[0-9][0-9][0-9][0-9][0-9][0-9][0-9].pth"))
+
+    def has_checkpoint(self) -> bool:
+        return bool(self._resumable_files())
+
+    def get_checkpoint_file(self) -> str:
+        """The newest checkpoint that is whole."""
+        for path in self._resumable_files():
+            if _is_whole(path):
+                return str(path)
+            logger.warning("%s is damaged. Trying the checkpoint before it.", path)
+        raise WeightsError(f"Every checkpoint in {self.save_dir} is damaged.")
+
+    def load(self, path: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        if path and "://" not in path:
+            require(Path(path.partition("?")[0]), "MODEL.WEIGHTS names it.")
+        return dict(super().load(path, *args, **kwargs))
+
+    def _load_file(self, filename: str) -> dict[str, Any]:
+        try:
+            return dict(super()._load_file(filename))
+        except (EOFError, OSError, LookupError, RuntimeError, pickle.UnpicklingError) as error:
+            cause = str(error).partition("\n")[0]
+            raise WeightsError(f"{filename} is damaged or not a checkpoint: {cause}") from None
+
+    def _resumable_files(self) -> list[Path]:
+        folder = Path(self.save_dir)
+        names = [path.name for path in reversed(self.periodic_files())]
+        if (folder / "last_checkpoint").exists():
+            names.insert(0, (folder / "last_checkpoint").read_text(errors="replace").strip())
+        found = set(path.name for path in folder.glob("*.pth"))
+        return [folder / name for name in dict.fromkeys([*names, "model_final.pth"]) if name in found]
+
+
+def _is_whole(path: Path) -> bool:
+    """A checkpoint is a zip file, whose checksums `torch.load` does not look at."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (EOFError, NotImplementedError, OSError, ValueError, zipfile.BadZipFile):
+        return False

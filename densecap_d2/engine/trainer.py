@@ -1,0 +1,194 @@
+"""detectron2's `DefaultTrainer` for captioners."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import AMPTrainer, DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, hooks
+from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
+from detectron2.modeling import build_model
+from detectron2.utils import comm
+from torch.nn.parallel import DistributedDataParallel
+
+from ..data import CaptionMapper, EvaluationLoader, TrainLoader, count_words, load_dataset
+from ..errors import InputError, MeteorError
+from ..evaluation import DenseCaptionEvaluator
+from ..files import cache_root, write_atomically
+from ..metrics import find_meteor
+from ..modeling import Captioner, FrozenTrunk, TimmTrunk
+from ..text import Vocabulary
+from .checkpoints import AtomicCheckpointer
+from .hooks import Evaluate, SaveCheckpoints, SeedEachStep
+from .samples import SampleWriter
+from .solver import build_optimizer
+
+logger = logging.getLogger(__name__)
+
+
+def fit_to_machine(cfg: CfgNode) -> CfgNode:
+    """A copy of `cfg` that uses the CPU where there is no GPU, and then no mixed precision."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+        logger.info("There is no GPU, so the model runs on the CPU.")
+        cfg.MODEL.DEVICE = "cpu"
+    if not cfg.MODEL.DEVICE.startswith("cuda"):
+        cfg.SOLVER.AMP.ENABLED = False
+    return cfg
+
+
+class CaptionTrainer(DefaultTrainer):
+    """Used as `DefaultTrainer` is: construct it, call `resume_or_load`, then `train`.
+
+    It builds the vocabulary, and writes into `OUTPUT_DIR` the `config.yaml` that goes with its
+    checkpoints.
+    """
+
+    def __init__(self, cfg: CfgNode) -> None:
+        # `DefaultTrainer.__init__` has no way to choose the checkpointer, nor to distribute over
+        # CPUs. This takes the same steps through the same methods.
+        TrainerBase.__init__(self)
+        self.cfg = cfg = self.auto_scale_workers(fit_to_machine(cfg), comm.get_world_size())
+        if cfg.SEED < 0:
+            cfg.SEED = int(comm.shared_random_seed())
+        torch.manual_seed(cfg.SEED)
+        self._captioner = model = self.build_model(cfg)
+        optimizer = self.build_optimizer(cfg, model)
+        loop = AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer
+        self._trainer = loop(model, self.build_train_loader(cfg), optimizer)
+        self.scheduler = self.build_lr_scheduler(cfg, optimizer)
+        self.checkpointer = AtomicCheckpointer(model, cfg.OUTPUT_DIR, trainer=self)
+        self.max_iter = cfg.SOLVER.MAX_ITER
+        self._results: dict[str, Any] = {}
+        self.register_hooks(self.build_hooks())
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        if not self.checkpointer.has_checkpoint():
+            self.checkpointer.load(self.cfg.MODEL.WEIGHTS, checkpointables=[])
+        elif resume:
+            # Only the trainer's state needs the weights to fit, so they are checked first.
+            rest = self.checkpointer.load(self.checkpointer.get_checkpoint_file(), [])
+            self._captioner.weight_check.require_complete()
+            self.load_state_dict(rest["trainer"])
+            self.start_iter = self.iter + 1
+
+    def train(self) -> dict[str, Any]:
+        """Train, and return the last evaluation's results."""
+        cfg = self.cfg
+        if self.start_iter == 0 and self.checkpointer.has_checkpoint():
+            raise InputError(
+                f"{cfg.OUTPUT_DIR} holds the checkpoints of an earlier run. Continue it with "
+                "--resume, or choose another OUTPUT_DIR."
+            )
+        self._check_evaluation()
+        if self.start_iter == 0:
+            self._start_afresh()
+        for part in self._captioner.modules():
+            if isinstance(part, FrozenTrunk) and cfg.MODEL.TRUNK.CACHE:
+                logger.info("Features are cached in %s", part.cache_in(cache_root() / "features"))
+        if comm.is_main_process():
+            with write_atomically(Path(cfg.OUTPUT_DIR, "config.yaml")) as stream:
+                stream.write(cfg.dump().encode())
+        if comm.get_world_size() > 1:
+            gpus = [comm.get_local_rank()] if self._captioner.device.type == "cuda" else None
+            self.model = DistributedDataParallel(self._captioner, gpus, broadcast_buffers=False)
+        if isinstance(self.data_loader, TrainLoader):
+            self.data_loader.first_step = self.start_iter
+        if self.start_iter >= self.max_iter:
+            logger.info("The run has already taken its %d steps.", self.max_iter)
+            return self._evaluate()
+        TrainerBase.train(self, self.start_iter, self.max_iter)
+        return self._results
+
+    def _check_evaluation(self) -> None:
+        """Find now what would otherwise fail after hours of training."""
+        for name in self.cfg.DATASETS.TEST:
+            load_dataset(name)
+        try:
+            if self.cfg.DATASETS.TEST:
+                find_meteor()
+        except MeteorError as error:
+            logger.warning("Predictions will be saved but not scored. %s", error)
+
+    def _start_afresh(self) -> None:
+        cfg, model = self.cfg, self._captioner
+        check = model.weight_check
+        if check.differences:
+            logger.warning("Training on from other settings: %s.", check.describe())
+        for name, part in model.named_modules():
+            unloaded = not check.loaded or any(key.startswith(name) for key in check.missing)
+            if isinstance(part, TimmTrunk) and unloaded:
+                part.load_pretrained()
+        counts: Counter[str] = Counter()
+        for name in cfg.DATASETS.TRAIN:
+            counts += count_words(load_dataset(name), cfg.MODEL.VOCABULARY.MAX_WORDS)
+        model.embedding.extend(Vocabulary.from_counts(counts, cfg.MODEL.VOCABULARY.MIN_COUNT).words)
+        logger.info("The vocabulary has %d words.", len(model.embedding.vocabulary.words))
+
+    def _evaluate(self) -> dict[str, Any]:
+        self._results = dict(self.test(self.cfg, self._captioner))
+        return self._results
+
+    def build_hooks(self) -> list[HookBase]:
+        solver = self.cfg.SOLVER
+        built = [
+            SeedEachStep(self.cfg.SEED),
+            hooks.IterationTimer(),
+            hooks.LRScheduler(),
+            SaveCheckpoints(
+                self.checkpointer, period=solver.CHECKPOINT_PERIOD, kept=solver.CHECKPOINTS_KEPT
+            ),
+            Evaluate(self._evaluate, self.checkpointer, period=self.cfg.TEST.EVAL_PERIOD),
+        ]
+        if comm.is_main_process():
+            built.append(hooks.PeriodicWriter(self.build_writers(), period=20))
+        return built
+
+    def state_dict(self) -> dict[str, Any]:
+        # detectron2 0.6 as released leaves the optimiser out of its checkpoints.
+        return {**TrainerBase.state_dict(self), "_trainer": self._trainer.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        TrainerBase.load_state_dict(self, state_dict)
+        self._trainer.load_state_dict(state_dict["_trainer"])
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> Captioner:
+        model = build_model(cfg)
+        if not isinstance(model, Captioner):
+            raise InputError(
+                f'MODEL.META_ARCHITECTURE is "{cfg.MODEL.META_ARCHITECTURE}", not a captioner.'
+            )
+        return model
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: Captioner) -> torch.optim.Optimizer:
+        return build_optimizer(cfg, model)
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> TrainLoader:
+        if not cfg.DATASETS.TRAIN:
+            raise InputError("DATASETS.TRAIN names no data set.")
+        return TrainLoader(
+            [load_dataset(name) for name in cfg.DATASETS.TRAIN],
+            CaptionMapper(cfg, is_train=True),
+            batch_size=cfg.SOLVER.IMS_PER_BATCH,
+            seed=max(cfg.SEED, 0),
+            workers=cfg.DATALOADER.NUM_WORKERS,
+            group_by_shape=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
+        )
+
+    @classmethod
+    def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> EvaluationLoader:
+        mapper = CaptionMapper(cfg, is_train=False)
+        return EvaluationLoader(
+            load_dataset(dataset_name), mapper, workers=cfg.DATALOADER.NUM_WORKERS
+        )
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
+        folder = Path(cfg.OUTPUT_DIR, dataset_name)
+        return DatasetEvaluators([SampleWriter(folder), DenseCaptionEvaluator(dataset_name, folder)])

@@ -1,0 +1,21 @@
+"""The errors that a user can mend. Commands print them without a traceback."""
+
+
+class DenseCapError(Exception):
+    """Base of the errors whose message names the place, the cause and the cure."""
+
+
+class InputError(DenseCapError, ValueError):
+    """A file, argument or config value cannot be used."""
+
+
+class MissingFileError(InputError, FileNotFoundError):
+    """A file or folder is not where it was expected."""
+
+
+class WeightsError(DenseCapError, RuntimeError):
+    """The model has no weights, or weights that do not fit its config."""
+
+
+class MeteorError(DenseCapError, RuntimeError):
+    """METEOR could not be started, or stopped answering."""

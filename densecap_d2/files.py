@@ -1,0 +1,51 @@
+"""Where files live, and how they are written without being left half done."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from .errors import MissingFileError
+
+StrPath = str | os.PathLike[str]
+
+
+def datasets_root() -> Path:
+    """The folder of downloaded data sets, which is only ever read."""
+    return Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
+
+
+def cache_root() -> Path:
+    """The folder of what can be made again: generated scenes and trunk features."""
+    if chosen := os.environ.get("DENSECAP_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "densecap_d2"
+
+
+def require(path: Path, cure: str) -> Path:
+    """Return `path` if it exists; otherwise say where it was expected and what to do."""
+    if not path.exists():
+        raise MissingFileError(f"{path.absolute()} does not exist. {cure}")
+    return path
+
+
+@contextmanager
+def write_atomically(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is whole.
+
+    Args:
+        sync: wait for the disk, so that the file also survives a power cut.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as stream:
+            yield stream
+            if sync:
+                stream.flush()
+                os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,31 @@
+"""Box arithmetic of the scoring protocol, in float64."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+MERGE_IOU = 0.7
+
+
+def iou(a: Floats, b: Floats) -> Floats:
+    """(n, 4) and (m, 4) as x, y, width, height to (n, m). An empty box overlaps nothing."""
+    low = np.maximum(a[:, None, :2], b[:, :2])
+    high = np.minimum((a[:, :2] + a[:, 2:])[:, None], b[:, :2] + b[:, 2:])
+    sides = (high - low).clip(min=0)
+    shared = sides[..., 0] * sides[..., 1]
+    union = (a[:, 2] * a[:, 3])[:, None] + b[:, 2] * b[:, 3] - shared
+    return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0))
+
+
+def merge_regions(boxes: Floats) -> list[NDArray[np.intp]]:
+    """Group true boxes: the one with most neighbours takes them, and the rest are counted anew."""
+    near = (iou(boxes, boxes) >= MERGE_IOU) | np.eye(len(boxes), dtype=bool)
+    counts = near.sum(1)
+    left = np.ones(len(boxes), dtype=bool)
+    groups = []
+    while counts.max(initial=0) > 1:
+        groups.append(np.flatnonzero(near[counts.argmax()] & left))
+        left[groups[-1]] = False
+        counts = (counts - near[:, groups[-1]].sum(1)) * left
+    return groups + list(np.flatnonzero(left)[:, None])

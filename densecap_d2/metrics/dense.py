@@ -1,0 +1,130 @@
+"""Dense-captioning mAP (Johnson, Karpathy and Fei-Fei 2016). docs/scoring.md gives the steps."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..text import normalize
+from .boxes import Floats, iou, merge_regions
+from .meteor import Pair
+
+PROTOCOLS = ("standard", "lua")
+IOU_THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
+METEOR_THRESHOLDS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
+# Added up as the original does. Multiples of 0.01 would differ in the last bit, and so in the AP.
+RECALL_LEVELS = np.concatenate([[0.0], np.full(99, 0.01).cumsum()])
+
+
+class Prediction(NamedTuple):
+    image_id: int | str
+    box: tuple[float, float, float, float]  # x, y, width, height
+    score: float
+    caption: str
+
+
+class TrueImage(NamedTuple):
+    image_id: int | str
+    boxes: Floats  # (R, 4) as x, y, width, height
+    phrases: Sequence[str]
+
+
+class DenseScores(NamedTuple):
+    """In percent. `AP` has a row for each IoU threshold and a column for each METEOR threshold."""
+
+    mAP: float
+    detection_mAP: float
+    merged_regions: int
+    AP: list[list[float]]
+
+
+@dataclass(frozen=True)
+class Matches:
+    """What became of each prediction, by falling score.
+
+    Attributes:
+        images: (predictions,), each one's image, by its place in the truth.
+        overlaps: the IoU with the region that it took; 0 if it took none.
+        meteors: its METEOR against that region's references; 0 below the lowest IoU threshold.
+        regions: (images,), how many merged regions each has.
+    """
+
+    images: NDArray[np.intp]
+    overlaps: Floats
+    meteors: Floats
+    regions: NDArray[np.intp]
+
+    def scores(self, repeats: NDArray[np.intp] | None = None) -> DenseScores:
+        """
+        Args:
+            repeats: (images,), how often each image counts. By default once.
+        """
+        repeats = np.ones_like(self.regions) if repeats is None else repeats
+        weights, regions = repeats[self.images], int(self.regions @ repeats)
+        ranks = weights.cumsum()
+
+        def average_precision(hits: NDArray[np.bool_]) -> float:
+            # Precision peaks at hits, so the misses need no point on the curve.
+            found = weights[hits].cumsum()
+            precision = np.append(found / ranks[hits].clip(min=1), 0.0)
+            best = np.maximum.accumulate(precision[::-1])[::-1]
+            return 100 * float(best[np.searchsorted(found / max(regions, 1), RECALL_LEVELS)].mean())
+
+        placed = [self.overlaps >= threshold for threshold in IOU_THRESHOLDS]
+        worded = [self.meteors > threshold for threshold in METEOR_THRESHOLDS]
+        table = [[average_precision(box & words) for words in worded] for box in placed]
+        detection = np.mean([average_precision(box) for box in placed])
+        return DenseScores(float(np.mean(table)), float(detection), regions, table)
+
+
+def match_predictions(
+    truth: Iterable[TrueImage],
+    predictions: Sequence[Prediction],
+    meteor: Callable[[Sequence[Pair]], Sequence[float]],
+    protocol: str = "standard",
+) -> Matches:
+    """Match once, before any threshold. Predictions for images outside `truth` are left out."""
+    if protocol not in PROTOCOLS:
+        raise InputError(f'The protocol is "{protocol}", and must be one of {PROTOCOLS}.')
+    ranked = sorted(predictions, key=lambda prediction: -prediction.score)
+    ranks_of = defaultdict(list)
+    for rank, prediction in enumerate(ranked):
+        ranks_of[prediction.image_id].append(rank)
+
+    images = np.full(len(ranked), -1)
+    overlaps, meteors = np.zeros((2, len(ranked)))
+    regions = []
+    questions: dict[int, Pair] = {}
+    for place, image in enumerate(truth):
+        groups = merge_regions(image.boxes)
+        regions.append(len(groups))
+        ranks = ranks_of.get(image.image_id, [])
+        images[ranks] = place
+        if not (ranks and groups):
+            continue
+        merged = np.array([image.boxes[group].sum(0) / len(group) for group in groups])
+        boxes = np.array([ranked[rank].box for rank in ranks], dtype=np.float64)
+        for row, region, overlap in _take_regions(iou(boxes, merged), protocol):
+            overlaps[ranks[row]] = overlap
+            if overlap >= IOU_THRESHOLDS[0]:
+                references = tuple(normalize(image.phrases[index]) for index in groups[region])
+                questions[ranks[row]] = normalize(ranked[ranks[row]].caption), references
+    if not any(regions):
+        raise InputError("The truth has no region, so there is nothing to score against.")
+    meteors[list(questions)] = meteor(list(questions.values()))
+    known = images >= 0
+    return Matches(images[known], overlaps[known], meteors[known], np.array(regions))
+
+
+def _take_regions(overlaps: Floats, protocol: str) -> Iterable[tuple[int, int, float]]:
+    """(prediction, region, IoU) for the first prediction to pick each region."""
+    picks, best = overlaps.argmax(1), overlaps.max(1)
+    # The original's indexing slip: a prediction that overlaps nothing uses up the last region.
+    picks[best == 0] = overlaps.shape[1] - 1 if protocol == "lua" else -1
+    regions, first = np.unique(picks, return_index=True)
+    taken = zip(first.tolist(), regions.tolist(), best[first].tolist(), strict=True)
+    return [match for match in taken if match[1] >= 0]

@@ -1,0 +1,13 @@
+from .frozen import FrozenTrunk
+from .fused import FusedBackbone
+from .on_trunk import BackboneOnTrunk
+from .small_resnet import build_small_resnet_backbone
+from .timm_trunk import TimmTrunk
+
+__all__ = [
+    "BackboneOnTrunk",
+    "FrozenTrunk",
+    "FusedBackbone",
+    "TimmTrunk",
+    "build_small_resnet_backbone",
+]

@@ -1,0 +1,16 @@
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone, ResNet
+from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem
+
+
+@BACKBONE_REGISTRY.register()
+def build_small_resnet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
+    """detectron2's ResNet with one basic block a stage, narrow enough to train on a CPU."""
+    widths, norm = cfg.MODEL.SMALL_RESNET_WIDTHS, cfg.MODEL.RESNETS.NORM
+    stages = [
+        [BasicBlock(widths[index], width, stride=2 if index else 1, norm=norm)]
+        for index, width in enumerate(widths[1:])
+    ]
+    stem = BasicStem(input_shape.channels, widths[0], norm=norm)
+    return ResNet(stem, stages, out_features=cfg.MODEL.RESNETS.OUT_FEATURES)

@@ -1,0 +1,115 @@
+"""From boxes to captions: merge, encode, decode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...errors import InputError
+from ...search import Found, beam_search, greedy_search
+from ...text import PAD
+from ..backbone.on_trunk import ImageSizes
+from ..word_embedding import WordEmbedding, shift_right
+from .decoder import CachedDecoding, Decoder, Regions
+from .encoder import Encoder
+from .merge import FeatureContextMerge
+from .tcm import Neighbourhood
+
+
+class CaptionHead(nn.Module):
+    @configurable
+    def __init__(
+        self,
+        *,
+        merge: FeatureContextMerge,
+        encoder: Encoder,
+        decoder: Decoder,
+        max_words: int,
+        beam_size: int = 1,
+        max_neighbours: int = 0,
+        neighbour_dropout: float = 0.0,
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if beam_size < 1 or max_words < 1:
+            raise InputError("TEST.BEAM_SIZE and MODEL.VOCABULARY.MAX_WORDS must be at least 1.")
+        self.merge = merge
+        self.encoder = encoder
+        self.decoder = decoder
+        self.max_words = max_words
+        self.beam_size = beam_size
+        self.max_neighbours = max_neighbours
+        self.neighbour_dropout = neighbour_dropout
+        self.label_smoothing = label_smoothing
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, shape: ShapeSpec) -> dict[str, Any]:
+        etdc, tcm = cfg.MODEL.ETDC, cfg.MODEL.TCM
+        transformer = {
+            "layers": etdc.LAYERS,
+            "width": etdc.WIDTH,
+            "feedforward_width": etdc.FEEDFORWARD_WIDTH,
+            "heads": etdc.HEADS,
+            "dropout": etdc.DROPOUT,
+        }
+        embedding = WordEmbedding(capacity=cfg.MODEL.VOCABULARY.CAPACITY, width=etdc.WIDTH)
+        return {
+            "merge": FeatureContextMerge(
+                shape=shape,
+                resolution=etdc.POOLER_RESOLUTION,
+                width=etdc.WIDTH,
+                geometry=etdc.BOX_GEOMETRY,
+                sine=etdc.SINE_POSITIONS,
+            ),
+            "encoder": Encoder(**transformer),
+            "decoder": Decoder(embedding=embedding, tcm=tcm.ENABLED, **transformer),
+            "max_words": cfg.MODEL.VOCABULARY.MAX_WORDS,
+            "beam_size": cfg.TEST.BEAM_SIZE,
+            "max_neighbours": tcm.MAX_NEIGHBOURS,
+            "neighbour_dropout": tcm.NEIGHBOUR_DROPOUT,
+            "label_smoothing": etdc.LABEL_SMOOTHING,
+        }
+
+    def encode(self, maps: Tensor, boxes: Sequence[Tensor], image_sizes: ImageSizes) -> Regions:
+        """
+        Args:
+            maps: (B, channels, height, width)
+            boxes: for each image (R, 4).
+        """
+        tokens, present = self.merge(maps, boxes, image_sizes)
+        neighbourhood = Neighbourhood.of(
+            boxes,
+            max_neighbours=self.max_neighbours,
+            dropout=self.neighbour_dropout if self.training else 0.0,
+        )
+        return self.decoder.prepare(self.encoder(tokens, present), present, neighbourhood)
+
+    def loss(self, regions: Regions, captions: Sequence[str]) -> Tensor:
+        """L_caption of Eq. 10: the mean cross-entropy of the words and of each caption's end."""
+        if not captions:
+            # Distributed training waits for a gradient of every parameter, from every process.
+            return 0 * torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
+        targets = self.decoder.embedding.encode(captions, self.max_words)
+        states = self.decoder(shift_right(targets), regions)
+        written = targets != PAD
+        logits = self.decoder.embedding.logits(states[written])
+        return F.cross_entropy(logits, targets[written], label_smoothing=self.label_smoothing)
+
+    def search(self, regions: Regions) -> Found:
+        """Caption all regions of all images together."""
+        count, words, device = len(regions), self.max_words, self.decoder.embedding.weight.device
+
+        def greedy() -> Found:
+            decoding = CachedDecoding(self.decoder, regions, words)
+            return greedy_search(decoding, count, max_words=words, device=device)
+
+        if self.beam_size == 1 or count == 0:
+            return greedy()
+        if self.decoder.has_tcm:
+            regions = self.decoder.beside(shift_right(greedy().tokens), regions)
+        decoding = CachedDecoding(self.decoder, regions, words)
+        return beam_search(decoding, count, beams=self.beam_size, max_words=words, device=device)

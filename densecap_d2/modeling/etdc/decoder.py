@@ -1,0 +1,168 @@
+"""The caption decoder (Eq. 4; with TCM, Eq. 6)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from torch import Tensor, nn
+
+from ...layers import AddAndNorm, FeedForward, KeyValueCache, MultiHeadAttention, sine_positions
+from ..word_embedding import WordEmbedding
+from .tcm import Neighbourhood, TextualContext
+
+
+@dataclass(frozen=True)
+class Regions:
+    """All that the decoder knows of N regions before their first word.
+
+    Attributes:
+        visual: for each layer, the keys and values of the encoder's output.
+        present: (N, 2 + O), false on the encoder's padding; None if there is none.
+        fixed: for each layer (N, L, D), the TCM input of captions already chosen. With it, the
+            decoder takes any number of hypotheses for each region, which read these neighbours.
+    """
+
+    visual: Sequence[tuple[Tensor, ...]]
+    present: Tensor | None
+    neighbourhood: Neighbourhood
+    fixed: Sequence[Tensor] | None = None
+
+    def __len__(self) -> int:
+        return len(self.neighbourhood.places)
+
+
+class DecoderLayer(nn.Module):
+    def __init__(
+        self, *, width: int, feedforward_width: int, heads: int, dropout: float, tcm: bool
+    ) -> None:
+        super().__init__()
+        self.self_attention = MultiHeadAttention(width, heads)
+        self.after_self_attention = AddAndNorm(width, dropout)
+        self.tcm = TextualContext(width, heads) if tcm else None
+        if tcm:
+            self.after_tcm = AddAndNorm(width, dropout)
+        self.cross_attention = MultiHeadAttention(width, heads)
+        self.after_cross_attention = AddAndNorm(width, dropout)
+        self.feedforward = FeedForward(width, feedforward_width)
+        self.after_feedforward = AddAndNorm(width, dropout)
+
+    def read_own_words(self, words: Tensor, cache: KeyValueCache | None) -> Tensor:
+        """delta of Eq. 6. With a cache, `words` is the latest word alone."""
+        queries, keys, values = self.self_attention.project(words)
+        if cache is not None:
+            keys, values = cache.append(keys, values)
+        attended = self.self_attention.attend(queries, keys, values, causal=cache is None)
+        return self.after_self_attention(attended, words)
+
+    def read_neighbours(
+        self, delta: Tensor, neighbourhood: Neighbourhood, fixed: Tensor | None
+    ) -> Tensor:
+        """Y of Eq. 6, with a residual and a norm as around every other sublayer."""
+        if self.tcm is None:
+            return delta
+        if fixed is None:
+            return self.after_tcm(self.tcm(delta, neighbourhood), delta)
+        return self.after_tcm(self.tcm.beside(delta, fixed, neighbourhood), delta)
+
+    def read_image(self, y: Tensor, visual: tuple[Tensor, ...], present: Tensor | None) -> Tensor:
+        """omega of Eq. 6, then the feed-forward network."""
+        # A region's hypotheses become one longer row of queries, and so share its keys.
+        count = len(visual[0])
+        rows = y if len(y) == count else y.reshape(count, -1, y.shape[2])
+        mask = None if present is None else present[:, None, None]
+        queries = self.cross_attention.queries(rows)
+        attended = self.cross_attention.attend(queries, *visual, mask=mask)
+        omega = self.after_cross_attention(attended.view_as(y), y)
+        return self.after_feedforward(self.feedforward(omega), omega)
+
+
+class Decoder(nn.Module):
+    def __init__(
+        self,
+        *,
+        embedding: WordEmbedding,
+        layers: int,
+        width: int,
+        feedforward_width: int,
+        heads: int,
+        dropout: float,
+        tcm: bool,
+    ) -> None:
+        super().__init__()
+        self.embedding = embedding
+        self.has_tcm = tcm
+        self.dropout = nn.Dropout(dropout)
+        self._layers = [
+            DecoderLayer(
+                width=width,
+                feedforward_width=feedforward_width,
+                heads=heads,
+                dropout=dropout,
+                tcm=tcm,
+            )
+            for _ in range(layers)
+        ]
+        self.layers = nn.ModuleList(self._layers)
+
+    def prepare(
+        self, encoded: Sequence[Tensor], present: Tensor | None, neighbourhood: Neighbourhood
+    ) -> Regions:
+        """Project each encoder layer's output (N, 2 + O, D) once, for all words."""
+        pairs = zip(self._layers, encoded, strict=True)
+        visual = [layer.cross_attention.keys_and_values(tokens) for layer, tokens in pairs]
+        return Regions(visual, present, neighbourhood)
+
+    def forward(self, tokens: Tensor, regions: Regions) -> Tensor:
+        """Teacher forcing: from tokens (N, L) that begin with `START`, to states (N, L, D)."""
+        return self.run(tokens, regions)[0]
+
+    def beside(self, tokens: Tensor, regions: Regions) -> Regions:
+        """Fix what TCM reads of the other regions to the captions `tokens` (N, L)."""
+        return replace(regions, fixed=self.run(tokens, regions)[1])
+
+    def tcm_weights(self, tokens: Tensor, regions: Regions) -> list[Tensor]:
+        """For each layer (B, L, R, R): how much each region reads each other at each position."""
+        pairs = zip(self._layers, self.run(tokens, regions)[1], strict=True)
+        return [
+            layer.tcm.weights(delta, regions.neighbourhood) for layer, delta in pairs if layer.tcm
+        ]
+
+    def run(
+        self,
+        tokens: Tensor,
+        regions: Regions,
+        caches: Sequence[KeyValueCache] | None = None,
+        start: int = 0,
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The states of `tokens`, which stand from position `start` on, and each layer's delta."""
+        stop = start + tokens.shape[1]
+        words = self.embedding(tokens)
+        words = self.dropout(words + sine_positions(stop, words.shape[2], words.device)[start:])
+        deltas = []
+        for index, layer in enumerate(self._layers):
+            deltas.append(layer.read_own_words(words, caches[index] if caches else None))
+            fixed = regions.fixed[index][:, start:stop] if regions.fixed else None
+            y = layer.read_neighbours(deltas[-1], regions.neighbourhood, fixed)
+            words = layer.read_image(y, regions.visual[index], regions.present)
+        return words, deltas
+
+
+class CachedDecoding:
+    """The decoder as `search` drives it, one word at a time."""
+
+    def __init__(self, decoder: Decoder, regions: Regions, max_words: int) -> None:
+        self._decoder = decoder
+        self._regions = regions
+        self._caches = [KeyValueCache(max_words) for _ in decoder.layers]
+        self._position = 0
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        states, _ = self._decoder.run(tokens[:, None], self._regions, self._caches, self._position)
+        self._position += 1
+        return states[:, 0]
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self._decoder.embedding.logits(states)
+
+    def reorder(self, parents: Tensor) -> None:
+        for cache in self._caches:
+            cache.reorder(parents)

@@ -1,0 +1,129 @@
+"""The Textual Context Module (Eq. 6 and 7)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from ...layers import MultiHeadAttention
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """Who may read whom among the N regions of a batch.
+
+    The decoder works on (N, ...), which has no padding rows. Only TCM needs (B, R, ...).
+
+    Attributes:
+        rows: (B, R), each place's region among the N; any region where the place is padding.
+        places: (N,), each region's place among the B * R.
+        visible: (B, R, R), true where a region may read another. Every place reads itself, since
+            a softmax over nothing is NaN.
+    """
+
+    rows: Tensor
+    places: Tensor
+    visible: Tensor
+
+    @classmethod
+    def of(
+        cls, boxes: Sequence[Tensor], *, max_neighbours: int = 0, dropout: float = 0.0
+    ) -> "Neighbourhood":
+        """
+        Args:
+            boxes: for each image (R, 4).
+            max_neighbours: how many other regions each one reads, the nearest first. 0: all.
+            dropout: the chance that a neighbour is hidden.
+        """
+        corners = pad_sequence(list(boxes), batch_first=True).float()
+        size, device = corners.shape[1], corners.device
+        counts = torch.tensor([len(some) for some in boxes], device=device)
+        real = torch.arange(size, device=device) < counts[:, None]
+        itself = torch.eye(size, dtype=torch.bool, device=device)
+        others = real[:, :, None] & real[:, None] & ~itself
+        if 0 < max_neighbours < size - 1:
+            distance = torch.cdist(corners, corners, p=1).masked_fill(~others, float("inf"))
+            nearest = distance.argsort(dim=2, stable=True)[:, :, :max_neighbours]
+            others &= torch.zeros_like(others).scatter(2, nearest, True)
+        if dropout:
+            others &= torch.rand(others.shape, device=device) >= dropout
+        rows = (real.flatten().cumsum(0) - 1).clamp(min=0).view_as(real)
+        return cls(rows, real.flatten().nonzero()[:, 0], others | itself)
+
+    def by_image(self, regions: Tensor) -> Tensor:
+        """(N, ...) to (B, R, ...)."""
+        return regions.index_select(0, self.rows.flatten()).unflatten(0, tuple(self.rows.shape))
+
+    def by_region(self, images: Tensor) -> Tensor:
+        """(B, R, ...) to (N, ...)."""
+        return images.flatten(0, 1).index_select(0, self.places)
+
+
+class TextualContext(nn.Module):
+    """Lets each word attend to the same position of the image's other captions (Eq. 7)."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.attention = MultiHeadAttention(width, heads)
+
+    def forward(self, words: Tensor, neighbourhood: Neighbourhood) -> Tensor:
+        """
+        Args:
+            words: (N, L, D), after causal self-attention.
+
+        Returns:
+            (N, L, D)
+        """
+        queries, keys, values = self._by_position(words, neighbourhood)
+        attended = self._softmax(queries, keys, neighbourhood) @ values
+        return self._merge(attended, neighbourhood)
+
+    def weights(self, words: Tensor, neighbourhood: Neighbourhood) -> Tensor:
+        """(B, L, R, R): how much each region reads each other, averaged over the heads."""
+        queries, keys, _ = self._by_position(words, neighbourhood)
+        return self._softmax(queries, keys, neighbourhood).mean(2)
+
+    def beside(self, words: Tensor, fixed: Tensor, neighbourhood: Neighbourhood) -> Tensor:
+        """Let K hypotheses of each region read the other regions' fixed captions, and themselves.
+
+        A hypothesis sees neither its siblings nor its own region's fixed caption.
+
+        Args:
+            words: (N * K, L, D), a region's hypotheses side by side.
+            fixed: (N, L, D), what `forward` was given for the fixed captions.
+
+        Returns:
+            (N * K, L, D)
+        """
+        _, keys, values = (part[:, :, None] for part in self._by_position(fixed, neighbourhood))
+        length = words.shape[1]
+        hypotheses = words.unflatten(0, (len(fixed), -1)).transpose(1, 2).flatten(1, 2)
+        queries, own_keys, own_values = (
+            part.unflatten(1, (length, -1))  # (B, L, K, heads, R, D / heads)
+            for part in self._by_position(hypotheses, neighbourhood)
+        )
+        itself = torch.eye(keys.shape[-2], dtype=torch.bool, device=words.device)
+        scores = torch.where(itself, (queries * own_keys).sum(-1, keepdim=True), queries @ keys.mT)
+        hidden = ~neighbourhood.visible[:, None, None, None]
+        weights = (scores / keys.shape[-1] ** 0.5).masked_fill(hidden, -float("inf")).softmax(-1)
+        attended = weights.masked_fill(itself, 0) @ values
+        attended = attended + weights.diagonal(dim1=-2, dim2=-1)[..., None] * own_values
+        merged = self._merge(attended.flatten(1, 2), neighbourhood)
+        return merged.unflatten(1, (length, -1)).transpose(1, 2).flatten(0, 1)
+
+    def _by_position(self, words: Tensor, neighbourhood: Neighbourhood) -> tuple[Tensor, ...]:
+        """Queries, keys and values, each (B, L, heads, R, D / heads): regions are the sequence."""
+        projected = neighbourhood.by_image(self.attention.qkv(words))
+        split = projected.unflatten(3, (3, self.attention.heads, -1))
+        return split.permute(3, 0, 2, 4, 1, 5).unbind()
+
+    @staticmethod
+    def _softmax(queries: Tensor, keys: Tensor, neighbourhood: Neighbourhood) -> Tensor:
+        scores = queries @ keys.mT / keys.shape[-1] ** 0.5
+        return scores.masked_fill(~neighbourhood.visible[:, None, None], -float("inf")).softmax(-1)
+
+    def _merge(self, attended: Tensor, neighbourhood: Neighbourhood) -> Tensor:
+        by_region = neighbourhood.by_region(attended.permute(0, 3, 1, 2, 4))
+        return self.attention.out(by_region.flatten(2))

@@ -1,0 +1,37 @@
+import torch
+
+from ..text import END, PAD, START
+from .decoding import Decoding, Found, all_ended, next_log_probabilities
+
+
+def beam_search(
+    decoding: Decoding, count: int, *, beams: int, max_words: int, device: torch.device
+) -> Found:
+    """Write `count` captions, keeping the `beams` likeliest hypotheses of each.
+
+    Ended hypotheses stay in the beam. At the end the best mean log-probability wins, since the sum
+    would favour short captions.
+
+    Args:
+        decoding: of `count * beams` rows, in which a caption's hypotheses lie side by side.
+    """
+    written = torch.full((count * beams, max_words), PAD, device=device)
+    tokens = torch.full((count * beams,), START, device=device)
+    live = torch.ones(count * beams, dtype=torch.bool, device=device)
+    total = torch.full((count, beams), -float("inf"), device=device)
+    total[:, 0] = 0  # the hypotheses start alike, and only one of them may branch
+    first_row = torch.arange(count, device=device) * beams
+    for position in range(max_words):
+        if all_ended(live, position):
+            break
+        gain = next_log_probabilities(decoding, tokens, live, first=position == 0)
+        size = gain.shape[1]
+        total, chosen = (total.view(-1, 1) + gain).view(count, beams * size).topk(beams)
+        parents = (first_row[:, None] + chosen // size).flatten()
+        tokens = (chosen % size).flatten()
+        decoding.reorder(parents)
+        written = written[parents]
+        written[:, position] = tokens
+        live = live[parents] & (tokens != END) & total.flatten().isfinite()
+    mean, best = (total / (written != PAD).sum(1).view(count, beams)).max(1)
+    return Found(written[first_row + best], mean)

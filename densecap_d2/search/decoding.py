@@ -1,0 +1,57 @@
+"""What a search asks of a model, and the rules that every search keeps."""
+
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from ..text import END, PAD, START, UNKNOWN
+
+
+class Decoding(Protocol):
+    """N captions in the course of being written."""
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        """Read each caption's latest token (N,), `PAD` once it has ended; return states (N, D)."""
+
+    def logits(self, states: Tensor) -> Tensor:
+        """(n, D) to the next token's scores (n, V)."""
+
+    def reorder(self, parents: Tensor) -> None:
+        """Make caption i continue what was caption `parents[i]`."""
+
+
+class Found(NamedTuple):
+    """
+    Attributes:
+        tokens: (N, max_words): the words, `END` if there is room for it, then `PAD`.
+        log_probability: (N,), the mean over the words and `END`.
+    """
+
+    tokens: Tensor
+    log_probability: Tensor
+
+
+def next_log_probabilities(
+    decoding: Decoding, tokens: Tensor, live: Tensor, *, first: bool
+) -> Tensor:
+    """(N, V), minus infinity for what may not follow. An ended caption takes `PAD` at no cost.
+
+    Forbidden tokens keep their share of the softmax: a region that the model would rather call
+    unknown should not be given a confident second choice.
+    """
+    states = decoding.advance(tokens)
+    # Picking the live rows saves most of the projection, but would make a GPU wait.
+    rows = live if states.is_cpu else slice(None)
+    found = decoding.logits(states[rows]).float().log_softmax(1)
+    scores = found.new_empty(len(tokens), found.shape[1])
+    scores[rows] = found
+    for forbidden in (START, UNKNOWN, END) if first else (START, UNKNOWN):
+        scores[:, forbidden] = -float("inf")
+    scores.masked_fill_(~live[:, None], -float("inf"))
+    scores[:, PAD].masked_fill_(live, -float("inf")).masked_fill_(~live, 0)
+    return scores
+
+
+def all_ended(live: Tensor, position: int) -> bool:
+    """Whether to stop early. Asking makes a GPU wait, so it is asked at every fourth word."""
+    return (live.is_cpu or position % 4 == 3) and not live.any()

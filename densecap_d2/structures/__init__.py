@@ -1,0 +1,3 @@
+from .captions import Captions
+
+__all__ = ["Captions"]

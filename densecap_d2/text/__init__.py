@@ -1,0 +1,4 @@
+from .tokenizer import normalize, tokenize
+from .vocabulary import END, FIRST_WORD, PAD, START, UNKNOWN, Vocabulary
+
+__all__ = ["END", "FIRST_WORD", "PAD", "START", "UNKNOWN", "Vocabulary", "normalize", "tokenize"]

@@ -1,0 +1,30 @@
+from collections.abc import Iterable, Mapping
+
+from .tokenizer import tokenize
+
+PAD, START, END, UNKNOWN, FIRST_WORD = range(5)
+
+
+class Vocabulary:
+    """Numbers words from `FIRST_WORD` on; the ids below it are the special tokens."""
+
+    def __init__(self, words: Iterable[str] = ()) -> None:
+        self.words = tuple(dict.fromkeys(words))
+        self._ids = {word: index for index, word in enumerate(self.words, FIRST_WORD)}
+
+    @classmethod
+    def from_counts(cls, counts: Mapping[str, int], min_count: int = 1) -> "Vocabulary":
+        """The words seen at least `min_count` times, the most frequent first."""
+        kept = (word for word, count in counts.items() if count >= min_count)
+        return cls(sorted(kept, key=lambda word: (-counts[word], word)))
+
+    def __len__(self) -> int:
+        """The number of ids, special tokens included."""
+        return FIRST_WORD + len(self.words)
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.get(word, UNKNOWN) for word in tokenize(text)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The words among `ids`, without the special tokens."""
+        return " ".join(self.words[index - FIRST_WORD] for index in ids if index >= FIRST_WORD)

@@ -1,0 +1,3 @@
+from .regions import draw_regions
+
+__all__ = ["draw_regions"]

@@ -1,0 +1,30 @@
+# The CPU environment that `make` builds in .conda/. docs/install.md has the one for CUDA.
+name: densecap_d2
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python 3.12.*
+  - detectron2 0.6.* cpu*
+  - pytorch 2.10.* cpu*
+  - torchvision 0.25.*
+  - numpy 2.5.*
+  - pillow 12.3.*
+  - py-opencv 4.13.* headless*
+  - pycocotools 2.0.*
+  - fvcore 0.1.5.*
+  - timm 1.0.*
+  - transformers 5.17.*
+  - safetensors 0.8.*
+  - openjdk 25.*
+  - pip
+  - setuptools 81.*
+  - pytest 9.1.*
+  - hypothesis 6.*
+  - ruff 0.16.*
+  - mypy 1.20.*
+  - pip:
+      # PyPI's build has the C parser, and conda-forge's does not.
+      - ijson==3.5.*
+      - pycocoevalcap==1.2
+      - import-linter==2.*

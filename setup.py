@@ -1,0 +1,43 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+SOURCE = (HERE / "densecap_d2" / "__init__.py").read_text(encoding="utf-8")
+CONFIG_FOLDERS = sorted({path.parent.relative_to(HERE) for path in HERE.glob("configs/**/*.yaml")})
+
+setup(
+    name="densecap_d2",
+    version=re.findall(r'__version__ = "(.+)"', SOURCE)[0],
+    description="Dense captioning for detectron2",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["densecap_d2*"]),
+        *(".".join(["densecap_d2", *folder.parts]) for folder in CONFIG_FOLDERS),
+    ],
+    package_dir={"densecap_d2": "densecap_d2", "densecap_d2.configs": "configs"},
+    package_data={"": ["*.yaml", "py.typed"]},
+    # detectron2 is needed too. It is not on PyPI, so it cannot be listed: see docs/install.md.
+    install_requires=[
+        "torch>=2.4",
+        "torchvision",
+        "fvcore",
+        "pycocotools",
+        "opencv-python",
+        "numpy",
+        "pycocoevalcap",
+        "ijson>=3.1",
+        "matplotlib",
+        "pillow>=10.1",
+        "pyyaml",
+        "safetensors",
+        "tensorboard",
+        "timm>=1.0",
+        "tqdm",
+    ],
+    extras_require={"huggingface": ["transformers"]},
+    entry_points={"console_scripts": ["densecap = densecap_d2.cli:main"]},
+)
