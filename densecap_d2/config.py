@@ -6,9 +6,15 @@ from typing import Any
 import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
+from detectron2.utils.file_io import PathManager
 
 from .errors import InputError, MissingFileError
 from .files import StrPath, require
+
+# iopath 0.1.9, which detectron2 asks for, prints a traceback from its unused telemetry at the first
+# file that it opens.
+if hasattr(PathManager, "set_logging"):
+    PathManager.set_logging(False)
 
 
 def add_densecap_config(cfg: CfgNode) -> None:
@@ -64,6 +70,37 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.TCM.MAX_NEIGHBOURS = 31
     # In training, the chance that a region cannot read a given neighbour.
     model.TCM.NEIGHBOUR_DROPOUT = 0.0
+
+    # Detected objects, for the encoder and for DVFH.
+    model.OBJECTS = CfgNode()
+    model.OBJECTS.IN_ENCODER = False
+    # A detectron2 config (a file, or a name in its model zoo), or a Hugging Face model or folder.
+    model.OBJECTS.DETECTOR = ""
+    model.OBJECTS.DETECTOR_WEIGHTS = ""
+    model.OBJECTS.DETECTOR_SIZE = 0  # the long side of its input; 0: as it was trained
+    # A COCO results file that fills the store in place of the detector. "{datasets}" stands for
+    # DETECTRON2_DATASETS, and "{images}" for the data set's image folder.
+    model.OBJECTS.DETECTIONS = ""
+    model.OBJECTS.CLASS_NAMES = []
+    model.OBJECTS.MIN_SCORE = 0.5
+    model.OBJECTS.MAX_PER_IMAGE = 10
+    # A frozen timm model for the features of the image and of each crop. "": pool our own map.
+    model.OBJECTS.CLASSIFIER = ""
+    model.OBJECTS.CLASSIFIER_WEIGHTS = "timm"
+    model.OBJECTS.CLASSIFIER_WIDTH = 2048
+
+    model.DVFH = CfgNode()
+    model.DVFH.ENABLED = False
+    model.DVFH.STATIC = False  # SVFH: judge by the training set's counts
+    model.DVFH.RULE = "quantile"  # or "literal"
+    model.DVFH.QUANTILE = 0.1
+    model.DVFH.MIN_CONFIDENCE = 0.8
+    model.DVFH.MAX_SHARE = 0.25
+    model.DVFH.WARMUP_ITERS = 100
+    # Caption an object with a true phrase that names it, where there is one, not its bare name.
+    model.DVFH.PREFER_PHRASES = True
+    # Give the region the classifier's feature of the object, as the paper does, not a pooled one.
+    model.DVFH.SWAP_FEATURES = False
 
     # Scores and refines the RPN's boxes. It samples by MODEL.ROI_HEADS.
     model.SECOND_STAGE = CfgNode()

@@ -23,7 +23,9 @@ CHANNEL = "conda-forge"
 
 def read_specs(text: str) -> tuple[list[str], list[str]]:
     """The conda and the pip packages of an environment file, whose pip list comes last."""
-    lines = [line.partition("#")[0].strip() for line in text.partition("\ndependencies:")[2].split("\n")]
+    lines = [
+        line.partition("#")[0].strip() for line in text.partition("\ndependencies:")[2].split("\n")
+    ]
     specs = [line[2:] for line in lines if line.startswith("- ")]
     split = specs.index("pip:")
     return specs[:split], specs[split + 1 :]
@@ -45,7 +47,9 @@ def create(specs: list[str]) -> None:
         python = Path(sys.executable)
         if subprocess.run([python, "-m", "pip", "--version"], capture_output=True).returncode:
             if subprocess.run([python, "-m", "venv", scratch], capture_output=True).returncode:
-                sys.exit("This Python has neither pip nor venv. Install one of them, or micromamba.")
+                sys.exit(
+                    "This Python has neither pip nor venv. Install one of them, or micromamba."
+                )
             python = Path(scratch, "bin", "python")
         target = f"{scratch}/packages"
         run(python, "-m", "pip", "install", "--quiet", "--target", target, "py-rattler==0.*")

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import DenseCapError
-from . import score, train
+from . import context, explain, score, train
 
-_COMMANDS = {"train": train, "score": score}
+_COMMANDS = {"train": train, "score": score, "context": context, "explain": explain}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -10,31 +10,61 @@ from detectron2.data import DatasetCatalog
 from ..data import load_dataset, read_regions
 from ..data.predictions import read_predictions
 from ..evaluation import true_images
-from ..metrics import PROTOCOLS, DenseScores, Meteor, match_predictions, suspicions
+from ..metrics import (
+    PROTOCOLS,
+    DenseScores,
+    Meteor,
+    match_predictions,
+    paired_bootstrap,
+    suspicions,
+)
 from ..metrics.dense import IOU_THRESHOLDS, METEOR_THRESHOLDS
-from .common import start_logging
+from ..visualization import plot_average_precision
+from .common import saving, start_logging
 
 logger = logging.getLogger(__name__)
+
+_COMPARED = ("predictions", "against", "difference")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--truth", required=True, metavar="FILE", help="annotations, or a data set's name")
-    add("--predictions", required=True, metavar="FILE", type=Path, help="COCO results with captions")
+    add(
+        "--predictions", required=True, metavar="FILE", type=Path, help="COCO results with captions"
+    )
     add("--protocol", choices=PROTOCOLS, default="standard", help="lua: as the original evaluator")
     add("--json", action="store_true", help="print the scores as JSON")
+    add("--against", metavar="FILE", type=Path, help="other predictions, to compare with")
+    add("--plot", metavar="FILE", type=Path, help="draw AP against the METEOR threshold")
 
 
 def run(args: argparse.Namespace) -> int:
     start_logging()
     named = args.truth in DatasetCatalog and not Path(args.truth).is_file()
     truth = true_images(load_dataset(args.truth) if named else read_regions(Path(args.truth)))
-    predictions = read_predictions(args.predictions)
-    for warning in suspicions(truth, predictions):
-        logger.warning(warning)
+    paths = [path for path in (args.predictions, args.against) if path]
+    matches = []
     with Meteor() as meteor:
-        scores = match_predictions(truth, predictions, meteor.sentence_scores, args.protocol).scores()
-    print(json.dumps(scores._asdict()) if args.json else _as_text(scores))
+        for path, predictions in [(path, read_predictions(path)) for path in paths]:
+            for warning in suspicions(truth, predictions):
+                logger.warning("%s: %s", path, warning)
+            matches.append(
+                match_predictions(truth, predictions, meteor.sentence_scores, args.protocol)
+            )
+    scores = matches[0].scores()
+    figures, text = scores._asdict(), _as_text(scores)
+    if args.against:
+        estimates = dict(zip(_COMPARED, paired_bootstrap(*matches), strict=True))
+        figures["comparison"] = {name: found._asdict() for name, found in estimates.items()}
+        text += "\n\nmAP, with its 95% interval by a paired bootstrap over images"
+        for name, (value, low, high) in estimates.items():
+            text += f"\n{name:>14}{value:7.2f}  ({low:.2f} to {high:.2f})"
+    print(json.dumps(figures) if args.json else text)
+    if args.plot:
+        tables = {str(path): some.scores().AP for path, some in zip(paths, matches, strict=True)}
+        with saving(args.plot):
+            plot_average_precision(tables).savefig(args.plot)
     return 0
 
 

@@ -1,6 +1,7 @@
 """Train a model, or evaluate one."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -8,6 +9,7 @@ from detectron2.engine import launch
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 
+from ..data.context_store import StoreError
 from ..engine import CaptionTrainer
 from ..engine.checkpoints import AtomicCheckpointer
 from ..engine.trainer import fit_to_machine
@@ -28,7 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     cfg = config_from(args)
-    launch(_work, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (cfg, args))
+    try:
+        launch(
+            _work, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (cfg, args)
+        )
+    except StoreError as error:
+        command = shlex.join(["densecap", "context", "--config-file", args.config_file, *args.opts])
+        raise InputError(f"{error.cause} Run: {command}") from None
     return 0
 
 

@@ -47,7 +47,9 @@ def _load_flickr8k(split: str) -> RegionTable:
     """ "fit" and "dev" divide "train", for choosing settings without looking at "val"."""
     root = datasets_root() / "flickr8k"
     table = read_regions(require(root / "region_descriptions.json", _FLICKR8K))
-    ids = _read_split(require(root / "splits.json", _FLICKR8K), "val" if split == "val" else "train")
+    ids = _read_split(
+        require(root / "splits.json", _FLICKR8K), "val" if split == "val" else "train"
+    )
     if split in ("fit", "dev"):
         dev = set(np.random.RandomState(0).permutation(len(ids))[:_FLICKR8K_DEV_IMAGES].tolist())
         ids = [image_id for index, image_id in enumerate(ids) if (index in dev) == (split == "dev")]
@@ -90,7 +92,9 @@ def _subset(
     wanted = set(ids)
     table = table.select([row for row, found in enumerate(table.image_ids) if found in wanted])
     if absent := len(wanted) - len(table):
-        logger.warning("%d of the split's %d images are not in the annotations.", absent, len(wanted))
+        logger.warning(
+            "%d of the split's %d images are not in the annotations.", absent, len(wanted)
+        )
     known = [sizes.get(image_id, (0, 0)) for image_id in table.image_ids]
     return replace(table, sizes=np.array(known, dtype=np.int64).reshape(-1, 2))
 

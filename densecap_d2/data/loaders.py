@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from detectron2.utils import comm
 from torch import Generator
-from torch.utils.data import ConcatDataset, DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset
 
 from ..errors import InputError
+from .context_store import ContextStore
 from .table import Records, RegionTable
 
 logger = logging.getLogger(__name__)
@@ -36,11 +37,13 @@ class TrainLoader:
         seed: int,
         workers: int = 0,
         group_by_shape: bool = True,
+        stores: Sequence[ContextStore] = (),
     ) -> None:
         """
         Args:
             batch_size: images in a step, over all processes.
             group_by_shape: keep upright and wide images apart, which saves padding.
+            stores: each data set's objects, if the model needs them.
         """
         if batch_size < 1 or batch_size % comm.get_world_size():
             raise InputError(
@@ -48,7 +51,8 @@ class TrainLoader:
                 f"which {comm.get_world_size()} processes cannot share equally."
             )
         self.first_step = 0
-        self._images = _Mapped(datasets, mapper)
+        self.stores = stores
+        self._images = _Mapped(datasets, stores, mapper)
         self._upright = np.concatenate([_upright(some) for some in datasets]) & group_by_shape
         self._batch_size = batch_size
         self._seed = seed
@@ -86,8 +90,15 @@ class TrainLoader:
 class EvaluationLoader:
     """This process's share of a data set, one image at a time. A bad image is named and skipped."""
 
-    def __init__(self, records: Records, mapper: Mapper, *, workers: int = 0) -> None:
-        self._images = _Mapped([records], mapper)
+    def __init__(
+        self,
+        records: Records,
+        mapper: Mapper,
+        *,
+        workers: int = 0,
+        store: ContextStore | None = None,
+    ) -> None:
+        self._images = _Mapped([records], [store] if store else [], mapper)
         self._share = range(comm.get_rank(), len(records), comm.get_world_size())
         self._workers = workers
 
@@ -106,8 +117,12 @@ class EvaluationLoader:
 class _Mapped(Dataset[dict[str, Any]]):
     """Bad images are reported under "skipped": workers can neither count nor raise cleanly."""
 
-    def __init__(self, datasets: Sequence[Records], mapper: Mapper) -> None:
-        self._records: Any = ConcatDataset(datasets)  # type: ignore[arg-type]
+    def __init__(
+        self, datasets: Sequence[Records], stores: Sequence[ContextStore], mapper: Mapper
+    ) -> None:
+        self._datasets = datasets
+        self._stores = stores
+        self._starts = np.cumsum([0, *map(len, datasets)])
         self._mapper = mapper
 
     def __getitem__(self, key: tuple[int, int | None]) -> dict[str, Any]:
@@ -118,11 +133,17 @@ class _Mapped(Dataset[dict[str, Any]]):
         skipped: list[str] = []
         for _ in range(1 if seed is None else 50):
             try:
-                return self._mapper(self._records[index]) | {"skipped": skipped}
+                return self._mapper(self._record(index)) | {"skipped": skipped}
             except InputError as error:
                 skipped.append(str(error))
-                index = np.random.randint(len(self._records))
+                index = np.random.randint(self._starts[-1])
         return {"skipped": skipped}
+
+    def _record(self, index: int) -> dict[str, Any]:
+        dataset = int(self._starts.searchsorted(index, side="right")) - 1
+        row = index - int(self._starts[dataset])
+        record = self._datasets[dataset][row]
+        return record | {"objects": self._stores[dataset][row]} if self._stores else record
 
 
 def _loader(images: _Mapped, keys: Any, workers: int) -> DataLoader[dict[str, Any]]:

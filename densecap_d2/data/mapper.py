@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,11 @@ _NOT_MIRRORED = re.compile(
 
 
 class CaptionMapper:
-    """Reads and augments an image and, in training, its usable regions. It keeps no state."""
+    """Reads and augments an image, with its "objects" and, in training, its usable regions.
+
+    It keeps no state. DVFH counts words in the model, because a loader's workers would hold stale
+    copies of the counts and never see which regions were sampled.
+    """
 
     @configurable
     def __init__(
@@ -79,8 +84,12 @@ class CaptionMapper:
         mapped = {key: value for key, value in record.items() if key != "annotations"}
         mapped["height"], mapped["width"] = height, width
         mapped["image"] = torch.from_numpy(augmented.image.transpose(2, 0, 1).copy())
+        size = augmented.image.shape[:2]
         if self.is_train:
-            mapped["instances"] = self._instances(regions, transforms, augmented.image.shape[:2])
+            mapped["instances"] = self._instances(regions, transforms, size)
+        if (objects := record.get("objects")) is not None:
+            boxes = _transformed(objects.boxes.numpy(), transforms, size)
+            mapped["objects"] = replace(objects, boxes=boxes.tensor)
         return mapped
 
     def _instances(
@@ -90,12 +99,16 @@ class CaptionMapper:
         corners = corners_of(regions)
         # Transforming sorts the corners, which would turn a negative width into a box.
         positive = torch.from_numpy((corners[:, 2:] > corners[:, :2]).all(1))
-        boxes = Boxes(torch.from_numpy(transforms.apply_box(corners).clip(0, max(size))))
-        boxes.clip(size)
+        boxes = _transformed(corners, transforms, size)
         instances = Instances(
             size, gt_boxes=boxes, gt_captions=Captions(region["caption"] for region in regions)
         )
         return instances[positive & boxes.nonempty()]
+
+
+def _transformed(corners: np.ndarray, transforms: T.Transform, size: tuple[int, int]) -> Boxes:
+    moved = transforms.apply_box(corners.astype(np.float64))
+    return Boxes(torch.from_numpy(moved.clip(0, [size[1], size[0]] * 2)))
 
 
 def corners_of(regions: Sequence[Mapping[str, Any]]) -> np.ndarray:

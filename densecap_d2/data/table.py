@@ -55,7 +55,9 @@ class RegionTable(Sequence[dict[str, Any]]):
         start, stop = self.spans[index]
         record["annotations"] = [
             {"bbox": box, "bbox_mode": BoxMode.XYWH_ABS, "category_id": 0, "caption": phrase}
-            for box, phrase in zip(self.boxes[start:stop].tolist(), self.phrases(index), strict=True)
+            for box, phrase in zip(
+                self.boxes[start:stop].tolist(), self.phrases(index), strict=True
+            )
         ]
         return record
 
@@ -130,6 +132,13 @@ class TableBuilder:
 
 
 Records = Sequence[dict[str, Any]]
+
+
+def without_regions(records: Records) -> Records:
+    """The images alone, whose dicts are quick to make."""
+    if isinstance(records, RegionTable):
+        return replace(records, spans=np.zeros_like(records.spans))
+    return records
 
 
 def each_phrase(records: Records) -> Iterator[str]:

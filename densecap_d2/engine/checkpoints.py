@@ -8,9 +8,12 @@ from typing import Any
 
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
 
 from ..errors import WeightsError
 from ..files import require, write_atomically
+from ..modeling import Captioner
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +74,16 @@ class AtomicCheckpointer(DetectionCheckpointer):
         if (folder / "last_checkpoint").exists():
             names.insert(0, (folder / "last_checkpoint").read_text(errors="replace").strip())
         found = set(path.name for path in folder.glob("*.pth"))
-        return [folder / name for name in dict.fromkeys([*names, "model_final.pth"]) if name in found]
+        return [
+            folder / name for name in dict.fromkeys([*names, "model_final.pth"]) if name in found
+        ]
+
+
+def load_model(cfg: CfgNode) -> Captioner:
+    """The model with the weights of `MODEL.WEIGHTS`, ready to predict."""
+    model: Captioner = build_model(cfg).eval()
+    AtomicCheckpointer(model).load(cfg.MODEL.WEIGHTS)
+    return model
 
 
 def _is_whole(path: Path) -> bool:

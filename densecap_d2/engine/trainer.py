@@ -7,7 +7,14 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import AMPTrainer, DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, hooks
+from detectron2.engine import (
+    AMPTrainer,
+    DefaultTrainer,
+    HookBase,
+    SimpleTrainer,
+    TrainerBase,
+    hooks,
+)
 from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
 from detectron2.modeling import build_model
 from detectron2.utils import comm
@@ -19,9 +26,12 @@ from ..evaluation import DenseCaptionEvaluator
 from ..files import cache_root, write_atomically
 from ..metrics import find_meteor
 from ..modeling import Captioner, FrozenTrunk, TimmTrunk
-from ..text import Vocabulary
+from ..modeling.etdc.dvfh import Resampler
+from ..text import Vocabulary, tokenize
 from .checkpoints import AtomicCheckpointer
+from .context import StorePlan, datasets_with_objects
 from .hooks import Evaluate, SaveCheckpoints, SeedEachStep
+from .resampling import WatchResampling
 from .samples import SampleWriter
 from .solver import build_optimizer
 
@@ -86,9 +96,8 @@ class CaptionTrainer(DefaultTrainer):
         self._check_evaluation()
         if self.start_iter == 0:
             self._start_afresh()
-        for part in self._captioner.modules():
-            if isinstance(part, FrozenTrunk) and cfg.MODEL.TRUNK.CACHE:
-                logger.info("Features are cached in %s", part.cache_in(cache_root() / "features"))
+        for trunk in self._captioner.parts(FrozenTrunk) if cfg.MODEL.TRUNK.CACHE else ():
+            logger.info("Features are cached in %s", trunk.cache_in(cache_root() / "features"))
         if comm.is_main_process():
             with write_atomically(Path(cfg.OUTPUT_DIR, "config.yaml")) as stream:
                 stream.write(cfg.dump().encode())
@@ -106,7 +115,7 @@ class CaptionTrainer(DefaultTrainer):
     def _check_evaluation(self) -> None:
         """Find now what would otherwise fail after hours of training."""
         for name in self.cfg.DATASETS.TEST:
-            load_dataset(name)
+            self.build_test_loader(self.cfg, name)
         try:
             if self.cfg.DATASETS.TEST:
                 find_meteor()
@@ -125,8 +134,14 @@ class CaptionTrainer(DefaultTrainer):
         counts: Counter[str] = Counter()
         for name in cfg.DATASETS.TRAIN:
             counts += count_words(load_dataset(name), cfg.MODEL.VOCABULARY.MAX_WORDS)
-        model.embedding.extend(Vocabulary.from_counts(counts, cfg.MODEL.VOCABULARY.MIN_COUNT).words)
+        # Class names come first, so that they are there however full the vocabulary gets.
+        stores = getattr(self.data_loader, "stores", ())
+        names = [word for store in stores for name in store.names for word in tokenize(name)]
+        frequent = Vocabulary.from_counts(counts, cfg.MODEL.VOCABULARY.MIN_COUNT)
+        model.embedding.extend([*names, *frequent.words])
         logger.info("The vocabulary has %d words.", len(model.embedding.vocabulary.words))
+        for resampler in model.parts(Resampler):
+            resampler.start(model.embedding.vocabulary, counts)
 
     def _evaluate(self) -> dict[str, Any]:
         self._results = dict(self.test(self.cfg, self._captioner))
@@ -144,6 +159,8 @@ class CaptionTrainer(DefaultTrainer):
             Evaluate(self._evaluate, self.checkpointer, period=self.cfg.TEST.EVAL_PERIOD),
         ]
         if comm.is_main_process():
+            model, picture = self._captioner, Path(self.cfg.OUTPUT_DIR, "word_histogram.png")
+            built += [WatchResampling(r, model.embedding, picture) for r in model.parts(Resampler)]
             built.append(hooks.PeriodicWriter(self.build_writers(), period=20))
         return built
 
@@ -172,23 +189,31 @@ class CaptionTrainer(DefaultTrainer):
     def build_train_loader(cls, cfg: CfgNode) -> TrainLoader:
         if not cfg.DATASETS.TRAIN:
             raise InputError("DATASETS.TRAIN names no data set.")
+        datasets = {name: load_dataset(name) for name in cfg.DATASETS.TRAIN}
+        with_objects = datasets if datasets_with_objects(cfg) else {}
         return TrainLoader(
-            [load_dataset(name) for name in cfg.DATASETS.TRAIN],
+            list(datasets.values()),
             CaptionMapper(cfg, is_train=True),
             batch_size=cfg.SOLVER.IMS_PER_BATCH,
             seed=max(cfg.SEED, 0),
             workers=cfg.DATALOADER.NUM_WORKERS,
             group_by_shape=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
+            stores=[StorePlan(cfg, *named).open() for named in with_objects.items()],
         )
 
     @classmethod
     def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> EvaluationLoader:
-        mapper = CaptionMapper(cfg, is_train=False)
+        records, with_objects = load_dataset(dataset_name), cfg.MODEL.OBJECTS.IN_ENCODER
         return EvaluationLoader(
-            load_dataset(dataset_name), mapper, workers=cfg.DATALOADER.NUM_WORKERS
+            records,
+            CaptionMapper(cfg, is_train=False),
+            workers=cfg.DATALOADER.NUM_WORKERS,
+            store=StorePlan(cfg, dataset_name, records).open() if with_objects else None,
         )
 
     @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
         folder = Path(cfg.OUTPUT_DIR, dataset_name)
-        return DatasetEvaluators([SampleWriter(folder), DenseCaptionEvaluator(dataset_name, folder)])
+        return DatasetEvaluators(
+            [SampleWriter(folder), DenseCaptionEvaluator(dataset_name, folder)]
+        )

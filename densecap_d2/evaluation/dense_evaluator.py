@@ -11,7 +11,7 @@ from ..data import load_dataset
 from ..data.predictions import parse_prediction, prediction_records, write_predictions
 from ..errors import MeteorError
 from ..files import StrPath
-from ..metrics import Meteor, match_predictions, suspicions
+from ..metrics import Meteor, match_predictions, rare_word_recall, suspicions
 from ..text import tokenize
 from .truth import true_images
 
@@ -22,8 +22,9 @@ class DenseCaptionEvaluator(DatasetEvaluator):
     """Dense-captioning mAP of "instances" that have `pred_boxes`, `scores` and `pred_captions`.
 
     `evaluate` returns {"dense_captions": {"mAP", "detection_mAP", "words_used",
-    "vocabulary_used"}}. All but the number of words are in percent. "vocabulary_used" is a share
-    of the model's vocabulary or, for another package's model, of the true phrases' words.
+    "vocabulary_used", "rare_word_recall"}}. All but the number of words are in percent.
+    "vocabulary_used" is a share of the model's vocabulary or, for another package's model, of the
+    true phrases' words.
     """
 
     def __init__(
@@ -96,4 +97,5 @@ class DenseCaptionEvaluator(DatasetEvaluator):
             "detection_mAP": scores.detection_mAP,
             "words_used": len(used),
             "vocabulary_used": 100 * len(used & vocabulary) / max(len(vocabulary), 1),
+            "rare_word_recall": rare_word_recall(truth, matches),
         }

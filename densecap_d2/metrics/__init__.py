@@ -1,5 +1,7 @@
+from .bootstrap import paired_bootstrap
 from .dense import PROTOCOLS, DenseScores, Matches, Prediction, TrueImage, match_predictions
 from .meteor import Meteor, find_meteor
+from .rare_words import rare_word_recall
 from .suspicions import suspicions
 
 __all__ = [
@@ -11,5 +13,7 @@ __all__ = [
     "TrueImage",
     "find_meteor",
     "match_predictions",
+    "paired_bootstrap",
+    "rare_word_recall",
     "suspicions",
 ]

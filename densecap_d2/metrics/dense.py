@@ -51,12 +51,14 @@ class Matches:
         overlaps: the IoU with the region that it took; 0 if it took none.
         meteors: its METEOR against that region's references; 0 below the lowest IoU threshold.
         regions: (images,), how many merged regions each has.
+        compared: the IoU, caption and references of each prediction that METEOR judged.
     """
 
     images: NDArray[np.intp]
     overlaps: Floats
     meteors: Floats
     regions: NDArray[np.intp]
+    compared: Sequence[tuple[float, Pair]]
 
     def scores(self, repeats: NDArray[np.intp] | None = None) -> DenseScores:
         """
@@ -67,15 +69,18 @@ class Matches:
         weights, regions = repeats[self.images], int(self.regions @ repeats)
         ranks = weights.cumsum()
 
+        # Precision peaks at hits, so what can never be one needs no point on the curve.
+        took = np.flatnonzero(self.overlaps >= IOU_THRESHOLDS[0])
+        weights, ranks = weights[took], ranks[took]
+
         def average_precision(hits: NDArray[np.bool_]) -> float:
-            # Precision peaks at hits, so the misses need no point on the curve.
             found = weights[hits].cumsum()
             precision = np.append(found / ranks[hits].clip(min=1), 0.0)
             best = np.maximum.accumulate(precision[::-1])[::-1]
             return 100 * float(best[np.searchsorted(found / max(regions, 1), RECALL_LEVELS)].mean())
 
-        placed = [self.overlaps >= threshold for threshold in IOU_THRESHOLDS]
-        worded = [self.meteors > threshold for threshold in METEOR_THRESHOLDS]
+        placed = [self.overlaps[took] >= threshold for threshold in IOU_THRESHOLDS]
+        worded = [self.meteors[took] > threshold for threshold in METEOR_THRESHOLDS]
         table = [[average_precision(box & words) for words in worded] for box in placed]
         detection = np.mean([average_precision(box) for box in placed])
         return DenseScores(float(np.mean(table)), float(detection), regions, table)
@@ -117,7 +122,8 @@ def match_predictions(
         raise InputError("The truth has no region, so there is nothing to score against.")
     meteors[list(questions)] = meteor(list(questions.values()))
     known = images >= 0
-    return Matches(images[known], overlaps[known], meteors[known], np.array(regions))
+    compared = [(overlaps[rank], pair) for rank, pair in questions.items()]
+    return Matches(images[known], overlaps[known], meteors[known], np.array(regions), compared)
 
 
 def _take_regions(overlaps: Floats, protocol: str) -> Iterable[tuple[int, int, float]]:

@@ -68,7 +68,9 @@ def _box_problem(pairs: Pairs) -> str | None:
         shared = max(_fit([(b / s, t) for b, t in pairs]) for s in scale * 1.05 ** np.arange(-5, 6))
         # Fitting a scale to each image flatters even sound boxes, above all where they are few.
         fit = max(shared, _fit(own) if len(predicted) >= 5 * len(pairs) else 0.0)
-        fits[f"The boxes look rescaled: they reach {scale:.2g} times as far as the true ones."] = fit
+        fits[f"The boxes look rescaled: they reach {scale:.2g} times as far as the true ones."] = (
+            fit
+        )
     likeliest = max(fits, key=fits.__getitem__)
     return likeliest if fits[likeliest] > 1.5 * _fit(pairs) + 0.03 else None
 

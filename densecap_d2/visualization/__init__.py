@@ -1,3 +1,5 @@
+from .plots import plot_average_precision, plot_word_histogram
 from .regions import draw_regions
+from .tcm import draw_tcm_attention
 
-__all__ = ["draw_regions"]
+__all__ = ["draw_regions", "draw_tcm_attention", "plot_average_precision", "plot_word_histogram"]

@@ -1,12 +1,13 @@
 """Colours and lettering for every picture. Text is drawn as it is, never parsed as markup."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import matplotlib
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
 INK = (25, 25, 25)
 # Bright enough for dark numbers, and far enough apart to tell ten boxes from each other.
@@ -51,3 +52,20 @@ def wrap(text: str, lettering: ImageFont.FreeTypeFont, width: int) -> list[str]:
                 lines.append("")
             lines[-1] += letter
     return lines
+
+
+def contact_sheet(title: str, panels: Sequence[Image.Image], columns: int = 4) -> Image.Image:
+    """Panels of one size in rows, under a title."""
+    gap, line = 12, 26
+    columns = min(columns, len(panels))
+    width, height = panels[0].width + gap, panels[0].height + gap
+    lines = wrap(title, font(20), columns * width - gap)
+    top = 2 * gap + line * len(lines)
+    rows = -(-len(panels) // columns)
+    sheet = Image.new("RGB", (gap + columns * width, top + rows * height), "white")
+    for index, text in enumerate(lines):
+        ImageDraw.Draw(sheet).text((gap, gap + index * line), text, INK, font(20))
+    for index, panel in enumerate(panels):
+        row, column = divmod(index, columns)
+        sheet.paste(panel, (gap + column * width, top + row * height))
+    return sheet

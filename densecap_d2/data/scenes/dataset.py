@@ -29,9 +29,10 @@ def load_regions(split: str) -> RegionTable:
 
 
 def write_scenes(folder: Path, seed: int, count: int) -> None:
-    """Write the pictures, and last `regions.json`, whose presence says that all is there."""
+    """Write the pictures, their objects, and last `regions.json`, the sign that all is there."""
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
+    objects: list[dict[str, Any]] = []
     for index in range(count):
         scene = generate_scene(seed, index)
         name = f"{index}.png"
@@ -41,5 +42,11 @@ def write_scenes(folder: Path, seed: int, count: int) -> None:
         annotations += [
             {"image_id": index, "bbox": box, "caption": phrase} for box, phrase in scene.regions
         ]
+        objects += [
+            {"image_id": index, "bbox": thing.box, "score": 1.0, "category_name": thing.kind}
+            for thing in scene.things
+        ]
+    with write_atomically(folder / "objects.json") as stream:
+        stream.write(json.dumps(objects).encode())
     with write_atomically(folder / "regions.json") as stream:
         stream.write(json.dumps({"images": images, "annotations": annotations}).encode())

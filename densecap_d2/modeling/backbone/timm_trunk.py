@@ -28,14 +28,13 @@ class TimmTrunk(Backbone):
         Args:
             name: a timm model, such as "resnet50.a1_in1k".
             out_indices: the stages of a convolutional network, or the blocks of a ViT.
-            weights: "timm" for the model's own; a Hugging Face repository, a folder or a
-                safetensors file; or "" for random weights.
+            weights: as for `create_timm_model`; "" to train from random weights.
         """
         super().__init__()
         self.name = name
         self.out_indices = tuple(out_indices)
         self.weights = weights
-        self.network: Any = self._create(pretrained=False)
+        self.network: Any = self._create(None)
         info = self.network.feature_info
         self._out_features = [f"stage{index}" for index in self.out_indices]
         self._out_feature_channels = dict(zip(self._out_features, info.channels(), strict=True))
@@ -63,31 +62,39 @@ class TimmTrunk(Backbone):
         return self
 
     def load_pretrained(self) -> None:
-        if not self.weights:
-            return
-        try:
-            own = self.weights == "timm"
-            source = None if own else {"state_dict": _read_weights(self.weights)}
-            pretrained = self._create(pretrained=True, pretrained_cfg_overlay=source)
-        except Exception as error:  # the hub's client, safetensors and timm share no base class
-            raise WeightsError(
-                f'MODEL.TIMM.WEIGHTS: "{self.weights}" cannot be loaded into {self.name}: {error}\n'
-                "Give a Hugging Face repository, or a folder that holds model.safetensors."
-            ) from error
-        self.network.load_state_dict(pretrained.state_dict())
+        if self.weights:
+            self.network.load_state_dict(self._create(self.weights).state_dict())
 
-    def _create(self, **options: Any) -> nn.Module:
-        import timm  # takes a second, which users of other trunks need not wait
-
-        if not timm.is_model(self.name):
-            raise InputError(f'MODEL.TIMM.NAME: timm has no model "{self.name}".')
+    def _create(self, weights: str | None) -> nn.Module:
         if not self.name.startswith("vit_"):
-            return timm.create_model(
-                self.name, features_only=True, out_indices=self.out_indices, **options
+            return create_timm_model(
+                self.name, weights, features_only=True, out_indices=self.out_indices
             )
         # `features_only` would drop the final norm, which tames a ViT's outlying channels.
-        vit = timm.create_model(self.name, dynamic_img_size=True, num_classes=0, **options)
+        vit = create_timm_model(self.name, weights, dynamic_img_size=True, num_classes=0)
         return _ViTBlocks(vit, self.out_indices)
+
+
+def create_timm_model(name: str, weights: str | None, **options: Any) -> Any:
+    """
+    Args:
+        weights: "timm" for the model's own; a Hugging Face repository, a folder or a safetensors
+            file; or None for random weights.
+    """
+    import timm  # takes a second, which users of other trunks need not wait
+
+    if not timm.is_model(name):
+        raise InputError(f'timm has no model "{name}".')
+    if weights is None:
+        return timm.create_model(name, **options)
+    try:
+        source = None if weights == "timm" else {"state_dict": _read_weights(weights)}
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source, **options)
+    except Exception as error:  # the hub's client, safetensors and timm share no base class
+        raise WeightsError(
+            f'The weights "{weights}" cannot be loaded into {name}: {error}\n'
+            "Give a Hugging Face repository, or a folder that holds model.safetensors."
+        ) from error
 
 
 class _ViTBlocks(nn.Module):

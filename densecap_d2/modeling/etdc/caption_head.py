@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from ...errors import InputError
 from ...search import Found, beam_search, greedy_search
+from ...structures import ObjectContext
 from ...text import PAD
 from ..backbone.on_trunk import ImageSizes
 from ..word_embedding import WordEmbedding, shift_right
@@ -48,7 +49,7 @@ class CaptionHead(nn.Module):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, shape: ShapeSpec) -> dict[str, Any]:
-        etdc, tcm = cfg.MODEL.ETDC, cfg.MODEL.TCM
+        etdc, tcm, objects = cfg.MODEL.ETDC, cfg.MODEL.TCM, cfg.MODEL.OBJECTS
         transformer = {
             "layers": etdc.LAYERS,
             "width": etdc.WIDTH,
@@ -64,6 +65,8 @@ class CaptionHead(nn.Module):
                 width=etdc.WIDTH,
                 geometry=etdc.BOX_GEOMETRY,
                 sine=etdc.SINE_POSITIONS,
+                context=objects.IN_ENCODER,
+                classifier_width=objects.CLASSIFIER_WIDTH if objects.CLASSIFIER else 0,
             ),
             "encoder": Encoder(**transformer),
             "decoder": Decoder(embedding=embedding, tcm=tcm.ENABLED, **transformer),
@@ -74,13 +77,21 @@ class CaptionHead(nn.Module):
             "label_smoothing": etdc.LABEL_SMOOTHING,
         }
 
-    def encode(self, maps: Tensor, boxes: Sequence[Tensor], image_sizes: ImageSizes) -> Regions:
+    def encode(
+        self,
+        maps: Tensor,
+        boxes: Sequence[Tensor],
+        image_sizes: ImageSizes,
+        objects: Sequence[ObjectContext] | None = None,
+        swapped: Tensor | None = None,
+    ) -> Regions:
         """
         Args:
             maps: (B, channels, height, width)
             boxes: for each image (R, 4).
+            objects, swapped: see `FeatureContextMerge`.
         """
-        tokens, present = self.merge(maps, boxes, image_sizes)
+        tokens, present = self.merge(maps, boxes, image_sizes, objects, swapped)
         neighbourhood = Neighbourhood.of(
             boxes,
             max_neighbours=self.max_neighbours,
@@ -113,3 +124,10 @@ class CaptionHead(nn.Module):
             regions = self.decoder.beside(shift_right(greedy().tokens), regions)
         decoding = CachedDecoding(self.decoder, regions, words)
         return beam_search(decoding, count, beams=self.beam_size, max_words=words, device=device)
+
+    def tcm_weights(self, regions: Regions, captions: Sequence[str]) -> Tensor:
+        """(B, L, R, R): how much each region reads each other at each word, over all layers."""
+        if not self.decoder.has_tcm:
+            raise InputError("This model has no TCM, so its regions do not attend to each other.")
+        tokens = shift_right(self.decoder.embedding.encode(captions, self.max_words))
+        return torch.stack(self.decoder.tcm_weights(tokens, regions)).mean(0)

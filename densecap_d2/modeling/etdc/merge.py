@@ -1,42 +1,127 @@
-"""The feature-context merge module (section III-B.2)."""
+"""The feature-context merge module (section III-B.2, Eq. 5)."""
 
 from collections.abc import Sequence
 
 import torch
 from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from ...layers import sine_positions
+from ...structures import ObjectContext
 from ..backbone.on_trunk import ImageSizes, inside_images, mean_inside
 from .region_features import RegionFeatures
 
 
 class FeatureContextMerge(nn.Module):
-    """Makes F^0, each region's input to the encoder: the image's token, then its own."""
+    """Makes F^0, each region's input to the encoder: the image, the region, then the objects."""
 
     def __init__(
-        self, *, shape: ShapeSpec, resolution: int, width: int, geometry: bool, sine: bool
+        self,
+        *,
+        shape: ShapeSpec,
+        resolution: int,
+        width: int,
+        geometry: bool,
+        sine: bool,
+        context: bool = False,
+        classifier_width: int = 0,
     ) -> None:
+        """
+        Args:
+            sine: add sine positions. Otherwise three learned types, and order does not matter.
+            context: whether there are object tokens.
+            classifier_width: the width of the image's and the objects' features, where they come
+                from a classifier. With 0 they are pooled from our own map.
+        """
         super().__init__()
         self.stride = shape.stride
-        self.image = nn.Sequential(nn.Linear(shape.channels, width), nn.LayerNorm(width))
+        self.context = context
+        self.from_classifier = context and classifier_width > 0
+        image_width = classifier_width if self.from_classifier else shape.channels
+        self.image = nn.Sequential(nn.Linear(image_width, width), nn.LayerNorm(width))
         self.region = RegionFeatures(
             shape=shape, resolution=resolution, width=width, geometry=geometry
         )
         self.types = None if sine else nn.Parameter(0.1 * torch.randn(3, width))
+        if context:
+            # W_c of Eq. 5 in two parts, since only the geometry differs from region to region.
+            self.object_feature = nn.Linear(classifier_width or width, width)
+            self.object_geometry = nn.Linear(4, width, bias=False)
 
     def forward(
-        self, maps: Tensor, boxes: Sequence[Tensor], image_sizes: ImageSizes
+        self,
+        maps: Tensor,
+        boxes: Sequence[Tensor],
+        image_sizes: ImageSizes,
+        objects: Sequence[ObjectContext] | None = None,
+        swapped: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """
+        Args:
+            swapped: (N,), the object whose feature stands in for each region's; -1 for none.
+
         Returns:
-            tokens (N, 2, D) for the N boxes of all images, and which are present: all (None).
+            tokens (N, 2 + O, D) for the N boxes of all images, and which of them are present
+            (N, 2 + O); None if all are.
         """
-        counts = torch.tensor([len(some) for some in boxes])
-        image_of = torch.repeat_interleave(counts).to(maps.device)
-        images = self.image(mean_inside(maps, inside_images(maps, self.stride, image_sizes)))
-        tokens = torch.stack([images[image_of], self.region(maps, boxes, image_sizes)], dim=1)
-        _, length, width = tokens.shape
+        image_of = torch.repeat_interleave(torch.tensor([len(some) for some in boxes]))
+        image_of = image_of.to(maps.device)
+        if self.from_classifier:
+            images = torch.stack(_given([some.image_feature for some in objects or ()]))
+        else:
+            images = mean_inside(maps, inside_images(maps, self.stride, image_sizes))
+        tokens = [
+            self.image(images)[image_of, None],
+            self.region(maps, boxes, image_sizes)[:, None],
+        ]
+        present = None
+        if self.context:
+            assert objects is not None, "This model was built to read objects."
+            features = self._object_features(maps, objects, image_sizes)[image_of]
+            object_boxes = pad_sequence([some.boxes for some in objects], batch_first=True)
+            geometry = relative_geometry(torch.cat(list(boxes)), object_boxes[image_of])
+            tokens.append(features + self.object_geometry(geometry))
+            counts = torch.tensor([len(some) for some in objects], device=maps.device)
+            slots = torch.arange(features.shape[1], device=maps.device)
+            present = F.pad(slots < counts[image_of, None], (2, 0), value=True)
+            if swapped is not None:
+                picked = (slots == swapped[:, None])[:, :, None]
+                stand_in = (features * picked).sum(1, keepdim=True)
+                tokens[1] = torch.where(swapped[:, None, None] >= 0, stand_in, tokens[1])
+
+        merged = torch.cat(tokens, dim=1)
+        _, length, width = merged.shape
         if self.types is None:
-            return tokens + sine_positions(length, width, maps.device), None
-        return tokens + self.types[torch.arange(length).clamp(max=2)], None
+            return merged + sine_positions(length, width, maps.device), present
+        return merged + self.types[torch.arange(length).clamp(max=2)], present
+
+    def _object_features(
+        self, maps: Tensor, objects: Sequence[ObjectContext], image_sizes: ImageSizes
+    ) -> Tensor:
+        """(B, O, D), padded."""
+        if self.from_classifier:
+            features = torch.cat(_given([some.features for some in objects]))
+        else:
+            features = self.region(maps, [some.boxes for some in objects], image_sizes)
+        projected = self.object_feature(features).split([len(some) for some in objects])
+        return pad_sequence(list(projected), batch_first=True)
+
+
+def relative_geometry(regions: Tensor, objects: Tensor) -> Tensor:
+    """G: regions (N, 4) and objects (N, O, 4) to (N, O, 4).
+
+    The object's centre, from the region's and in the region's widths and heights; then the log of
+    their ratios in width and height. asinh keeps a far object beside a tiny region in range.
+    """
+    regions = regions[:, None]
+    size, object_size = ((b[..., 2:] - b[..., :2]).clamp(min=1) for b in (regions, objects))
+    shift = (objects[..., :2] + objects[..., 2:] - regions[..., :2] - regions[..., 2:]) / 2
+    return torch.cat([(shift / size).asinh(), (object_size / size).log()], dim=2)
+
+
+def _given(features: Sequence[Tensor | None]) -> list[Tensor]:
+    given = [feature for feature in features if feature is not None]
+    assert len(given) == len(features), "This model reads a classifier's features."
+    return given

@@ -11,10 +11,13 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
 from ...errors import InputError
-from ...structures import Captions
+from ...structures import Captions, ObjectContext
 from .caption_head import CaptionHead
+from .dvfh import Resampler
 from .sampling import sample_caption_regions
 from .second_stage import SecondStage
+
+Objects = Sequence[ObjectContext] | None
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -26,6 +29,8 @@ class ETDCROIHeads(ROIHeads):
         in_feature: str,
         caption_head: CaptionHead,
         second_stage: SecondStage | None,
+        resampler: Resampler | None,
+        swap_features: bool,
         captions_per_image: int,
         caption_iou: float,
         nms_threshold: float,
@@ -42,6 +47,8 @@ class ETDCROIHeads(ROIHeads):
         self.in_feature = in_feature
         self.caption_head = caption_head
         self.second_stage = second_stage
+        self.resampler = resampler
+        self.swap_features = swap_features
         self.captions_per_image = captions_per_image
         self.caption_iou = caption_iou
         self.nms_threshold = nms_threshold
@@ -57,11 +64,19 @@ class ETDCROIHeads(ROIHeads):
                 f"MODEL.ROI_HEADS.IN_FEATURES is {heads.IN_FEATURES}. "
                 f"ETDC reads exactly one of the backbone's maps: {list(input_shape)}."
             )
+        dvfh, objects = cfg.MODEL.DVFH, cfg.MODEL.OBJECTS
+        if dvfh.ENABLED and dvfh.SWAP_FEATURES and not (objects.IN_ENCODER and objects.CLASSIFIER):
+            raise InputError(
+                "MODEL.DVFH.SWAP_FEATURES needs MODEL.OBJECTS.IN_ENCODER and "
+                "MODEL.OBJECTS.CLASSIFIER, whose features it swaps in."
+            )
         shape = input_shape[heads.IN_FEATURES[0]]
         return super().from_config(cfg) | {
             "in_feature": heads.IN_FEATURES[0],
             "caption_head": CaptionHead(cfg, shape),
             "second_stage": SecondStage(cfg, shape) if cfg.MODEL.SECOND_STAGE.ENABLED else None,
+            "resampler": Resampler(cfg) if dvfh.ENABLED else None,
+            "swap_features": dvfh.ENABLED and dvfh.SWAP_FEATURES,
             "captions_per_image": cfg.MODEL.ETDC.CAPTIONS_PER_IMAGE,
             "caption_iou": cfg.MODEL.ETDC.CAPTION_IOU,
             "nms_threshold": heads.NMS_THRESH_TEST,
@@ -76,45 +91,64 @@ class ETDCROIHeads(ROIHeads):
         features: dict[str, Tensor],
         proposals: list[Instances],
         targets: list[Instances] | None = None,
+        objects: Objects = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
         """In training the proposals and the losses; otherwise regions, by falling score."""
         maps = features[self.in_feature]
         if self.training:
             assert targets is not None, "Training needs the true regions."
-            return proposals, self._losses(maps, proposals, targets)
+            return proposals, self._losses(maps, proposals, targets, objects)
         found = self._detect(maps, proposals)
-        for regions, probability in zip(found, self._caption(maps, found), strict=True):
+        for regions, probability in zip(found, self._caption(maps, found, objects), strict=True):
             regions.scores = regions.scores * probability**self.caption_score_power
         return [some[some.scores.argsort(descending=True, stable=True)] for some in found], {}
 
     def forward_with_given_boxes(
-        self, features: dict[str, Tensor], instances: list[Instances]
+        self, features: dict[str, Tensor], instances: list[Instances], objects: Objects = None
     ) -> list[Instances]:
         """Add `pred_captions` to each of `pred_boxes`, which stay as they are and in their order.
 
         Where there are no `scores`, they become the captions' mean word probabilities.
         """
-        probabilities = self._caption(features[self.in_feature], instances)
+        probabilities = self._caption(features[self.in_feature], instances, objects)
         for regions, probability in zip(instances, probabilities, strict=True):
             if not regions.has("scores"):
                 regions.scores = probability
         return instances
 
-    def _losses(
-        self, maps: Tensor, proposals: list[Instances], targets: list[Instances]
-    ) -> dict[str, Tensor]:
-        boxes, captions = [], []
-        for truth, proposed in zip(targets, proposals, strict=True):
-            chosen, phrases = sample_caption_regions(
-                truth,
-                proposed.proposal_boxes,
-                count=self.captions_per_image,
-                min_iou=self.caption_iou,
+    def tcm_weights(
+        self, features: dict[str, Tensor], found: Instances, objects: Objects
+    ) -> Tensor:
+        """(L, R, R) for the captioned regions of one image."""
+        maps, boxes = features[self.in_feature], [found.pred_boxes.tensor]
+        regions = self.caption_head.encode(maps, boxes, [found.image_size], objects)
+        return self.caption_head.tcm_weights(regions, list(found.pred_captions))[0]
+
+    def _caption_loss(
+        self, maps: Tensor, proposals: list[Instances], targets: list[Instances], objects: Objects
+    ) -> Tensor:
+        head = self.caption_head
+        sampled = [
+            sample_caption_regions(
+                truth, some.proposal_boxes, count=self.captions_per_image, min_iou=self.caption_iou
             )
-            boxes.append(chosen)
-            captions += phrases
-        regions = self.caption_head.encode(maps, boxes, [truth.image_size for truth in targets])
-        losses = {"loss_caption": self.caption_head.loss(regions, captions)}
+            for truth, some in zip(targets, proposals, strict=True)
+        ]
+        if self.resampler is not None:
+            sampled = self.resampler(sampled, objects, targets, head.decoder.embedding.vocabulary)
+        swapped = None
+        if self.swap_features:
+            swapped = torch.tensor(
+                [i for some in sampled for i in some.objects], device=maps.device
+            )
+        sizes = [truth.image_size for truth in targets]
+        regions = head.encode(maps, [some.boxes for some in sampled], sizes, objects, swapped)
+        return head.loss(regions, [caption for some in sampled for caption in some.captions])
+
+    def _losses(
+        self, maps: Tensor, proposals: list[Instances], targets: list[Instances], objects: Objects
+    ) -> dict[str, Tensor]:
+        losses = {"loss_caption": self._caption_loss(maps, proposals, targets, objects)}
         if self.second_stage is not None:
             plain = [
                 Instances(truth.image_size, gt_boxes=truth.gt_boxes, gt_classes=_one_class(truth))
@@ -143,15 +177,19 @@ class ETDCROIHeads(ROIHeads):
             found.append(regions[kept[: self.regions_per_image]])
         return found
 
-    def _caption(self, maps: Tensor, instances: list[Instances]) -> Sequence[Tensor]:
+    def _caption(
+        self, maps: Tensor, instances: list[Instances], objects: Objects
+    ) -> Sequence[Tensor]:
         """Set `pred_captions`, and return each image's mean word probabilities (R,)."""
         boxes = [some.pred_boxes.tensor for some in instances]
         sizes = [some.image_size for some in instances]
-        found = self.caption_head.search(self.caption_head.encode(maps, boxes, sizes))
+        found = self.caption_head.search(self.caption_head.encode(maps, boxes, sizes, objects))
         vocabulary = self.caption_head.decoder.embedding.vocabulary
         counts = [len(some) for some in boxes]
         for regions, tokens in zip(instances, found.tokens.cpu().split(counts), strict=True):
-            regions.pred_captions = Captions(map(vocabulary.decode, tokens.tolist()), vocabulary.words)
+            regions.pred_captions = Captions(
+                map(vocabulary.decode, tokens.tolist()), vocabulary.words
+            )
             if not regions.has("pred_classes"):
                 regions.pred_classes = _one_class(regions)
         return found.log_probability.exp().split(counts)

@@ -1,7 +1,7 @@
 """What every captioner does: normalise images, run a backbone, and vouch for its weights."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from detectron2.config import CfgNode
@@ -13,6 +13,8 @@ from ...errors import WeightsError
 from ..backbone import BackboneOnTrunk
 from ..weight_check import WeightCheck, settings_of
 from ..word_embedding import WordEmbedding
+
+Part = TypeVar("Part")
 
 _SETTINGS = (
     "INPUT.FORMAT",
@@ -68,7 +70,10 @@ class Captioner(nn.Module):
     @property
     def embedding(self) -> WordEmbedding:
         """The vocabulary and its vectors."""
-        return next(part for part in self.modules() if isinstance(part, WordEmbedding))
+        return self.parts(WordEmbedding)[0]
+
+    def parts(self, kind: type[Part]) -> list[Part]:
+        return [part for part in self.modules() if isinstance(part, kind)]
 
     def see(self, inputs: Sequence[Mapping[str, Any]]) -> tuple[ImageList, dict[str, Tensor]]:
         """The padded batch of images, and the backbone's maps."""

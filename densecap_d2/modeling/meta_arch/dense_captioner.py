@@ -1,12 +1,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, build_proposal_generator, build_roi_heads
-from detectron2.structures import Instances
+from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
+from ...structures import ObjectContext
 from ..etdc import ETDCROIHeads
+from ..objects import ObjectExtractor
 from .captioner import Captioner
 
 _SETTINGS = (
@@ -20,6 +23,8 @@ _SETTINGS = (
     "MODEL.ETDC.BOX_GEOMETRY",
     "MODEL.ETDC.POOLER_RESOLUTION",
     "MODEL.TCM.ENABLED",
+    "MODEL.OBJECTS.IN_ENCODER",
+    "MODEL.OBJECTS.CLASSIFIER",
     "MODEL.SECOND_STAGE.ENABLED",
     "MODEL.SECOND_STAGE.WIDTH",
     "MODEL.SECOND_STAGE.POOLER_RESOLUTION",
@@ -34,11 +39,21 @@ class DenseCaptioner(Captioner):
 
     @configurable
     def __init__(
-        self, *, proposal_generator: nn.Module, roi_heads: ETDCROIHeads, **common: Any
+        self,
+        *,
+        proposal_generator: nn.Module,
+        roi_heads: ETDCROIHeads,
+        extractor: ObjectExtractor | None = None,
+        **common: Any,
     ) -> None:
+        """
+        Args:
+            extractor: finds the objects of an input that brings none, if the model needs them.
+        """
         super().__init__(**common)
         self.proposal_generator = proposal_generator
         self.roi_heads = roi_heads
+        self.extractor = extractor
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -47,6 +62,7 @@ class DenseCaptioner(Captioner):
         return common | {
             "proposal_generator": build_proposal_generator(cfg, shapes),
             "roi_heads": build_roi_heads(cfg, shapes),
+            "extractor": ObjectExtractor.from_config(cfg),
         }
 
     def forward(self, batched_inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Instances]]:
@@ -54,16 +70,20 @@ class DenseCaptioner(Captioner):
 
         Args:
             batched_inputs: for each image "image" (3, height, width); in training "instances"
-                with `gt_boxes` and `gt_captions`; optionally the output's "height" and "width".
+                with `gt_boxes` and `gt_captions`; optionally its "objects", and the "height" and
+                "width" that the output's boxes refer to.
         """
         if not self.training:
             return self.inference(batched_inputs)
         images, features = self.see(batched_inputs)
         truth = [x["instances"].to(self.device) for x in batched_inputs]
         proposals, rpn_losses = self.proposal_generator(images, features, truth)
-        _, head_losses = self.roi_heads(images, features, proposals, truth)
-        return dict(rpn_losses | head_losses)
+        _, losses = self.roi_heads(
+            images, features, proposals, truth, self._objects(batched_inputs)
+        )
+        return dict(rpn_losses | losses)
 
+    @torch.no_grad()
     def inference(
         self, batched_inputs: Inputs, detected_instances: Sequence[Instances] | None = None
     ) -> list[dict[str, Instances]]:
@@ -77,27 +97,60 @@ class DenseCaptioner(Captioner):
         """
         assert not self.training, "Call model.eval() first."
         images, features = self.see(batched_inputs)
-        sizes = [
-            (x.get("height", height), x.get("width", width))
-            for x, (height, width) in zip(batched_inputs, images.image_sizes, strict=True)
-        ]
+        objects = self._objects(batched_inputs)
         if detected_instances is None:
-            proposals, _ = self.proposal_generator(images, features, None)
-            found, _ = self.roi_heads(images, features, proposals)
-            found = [_resized(*pair) for pair in zip(found, sizes, strict=True)]
-            for regions in found:
-                regions.pred_boxes.clip(regions.image_size)
-        else:
-            given = [some.to(self.device) for some in detected_instances]
-            seen = [_resized(*pair) for pair in zip(given, images.image_sizes, strict=True)]
-            found = self.roi_heads.forward_with_given_boxes(features, seen)
-            for regions, original in zip(found, given, strict=True):
-                regions.pred_boxes = original.pred_boxes  # scaling there and back would round
-            found = [
-                _resized(Instances(original.image_size, **regions.get_fields()), size)
-                for regions, original, size in zip(found, given, sizes, strict=True)
+            found = self._find(images, features, objects)
+            return [
+                {"instances": _output(*pair)} for pair in zip(found, batched_inputs, strict=True)
             ]
-        return [{"instances": regions} for regions in found]
+
+        given = [some.to(self.device) for some in detected_instances]  # copies
+        seen = [_resized(*pair) for pair in zip(given, images.image_sizes, strict=True)]
+        captioned = self.roi_heads.forward_with_given_boxes(features, seen, objects)
+        for regions, new in zip(given, captioned, strict=True):
+            for name in ("pred_captions", "pred_classes", "scores"):
+                regions.set(name, new.get(name))
+        pairs = zip(given, batched_inputs, strict=True)
+        return [{"instances": _resized(regions, _output_size(x))} for regions, x in pairs]
+
+    @torch.no_grad()
+    def explain(self, image: Mapping[str, Any]) -> tuple[Instances, Tensor]:
+        """One input's regions, and how much each read each other at each word (L, R, R)."""
+        images, features = self.see([image])
+        objects = self._objects([image])
+        (found,) = self._find(images, features, objects)
+        return _output(found, image), self.roi_heads.tcm_weights(features, found, objects)
+
+    def _find(
+        self, images: ImageList, features: dict[str, Tensor], objects: list[ObjectContext] | None
+    ) -> list[Instances]:
+        proposals, _ = self.proposal_generator(images, features, None)
+        return list(self.roi_heads(images, features, proposals, objects=objects)[0])
+
+    def _objects(self, inputs: Inputs) -> list[ObjectContext] | None:
+        heads = self.roi_heads
+        merge = heads.caption_head.merge
+        if not (merge.context or (self.training and heads.resampler is not None)):
+            return None
+        objects = []
+        for x in inputs:
+            given = x.get("objects")
+            if given is None or (merge.from_classifier and given.features is None):
+                assert self.extractor is not None, "Without an extractor, inputs need objects."
+                given = self.extractor(x["image"], given)
+            objects.append(given.to(self.device))
+        return objects
+
+
+def _output_size(image: Mapping[str, Any]) -> tuple[int, int]:
+    _, height, width = image["image"].shape
+    return image.get("height", height), image.get("width", width)
+
+
+def _output(found: Instances, image: Mapping[str, Any]) -> Instances:
+    found = _resized(found, _output_size(image))
+    found.pred_boxes.clip(found.image_size)  # scaling can round a corner to just outside
+    return found
 
 
 def _resized(regions: Instances, size: tuple[int, int]) -> Instances:

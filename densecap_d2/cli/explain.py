@@ -1,0 +1,43 @@
+"""Draw what a model attended to at each word of a caption."""
+
+import argparse
+from pathlib import Path
+
+from ..config import get_config
+from ..data import CaptionMapper, read_image
+from ..engine.checkpoints import load_model
+from ..errors import InputError
+from ..modeling import DenseCaptioner
+from ..visualization import draw_tcm_attention
+from .common import saving, start_logging
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("image", metavar="IMAGE")
+    add("--model", required=True, metavar="DIR", help="the folder of a finished run")
+    add("--output", required=True, metavar="FILE", type=Path, help="the picture to write")
+    add("--region", type=int, default=1, metavar="N", help="the region with the Nth best score")
+
+
+def run(args: argparse.Namespace) -> int:
+    start_logging()
+    cfg = get_config(args.model)
+    pixels = read_image(args.image)
+    mapped = CaptionMapper(cfg, is_train=False)({"file_name": args.image})
+    model = load_model(cfg)
+    assert isinstance(model, DenseCaptioner)
+    found, weights = model.explain(mapped)
+    if not 1 <= args.region <= len(found):
+        raise InputError(f"--region is {args.region}, but {args.image} has {len(found)} regions.")
+    picture = draw_tcm_attention(
+        pixels,
+        found.pred_boxes.tensor.tolist(),
+        list(found.pred_captions),
+        region=args.region - 1,
+        weights=weights[:, args.region - 1].cpu().numpy(),
+    )
+    with saving(args.output):
+        picture.save(args.output)
+    print(found.pred_captions[args.region - 1])
+    return 0

@@ -1,0 +1,53 @@
+"""Charts. They use no window and none of pyplot's global state."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..metrics.dense import IOU_THRESHOLDS, METEOR_THRESHOLDS
+
+_WORDS_NAMED = 15
+
+
+def plot_average_precision(tables: Mapping[str, Sequence[Sequence[float]]]) -> Figure:
+    """AP against the METEOR threshold for each IoU (ETDC, Fig. 5), of one or two named results."""
+    figure = Figure(figsize=(7.5, 4.5), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    for table, style in zip(tables.values(), ("-", "--"), strict=False):
+        for index, (threshold, row) in enumerate(zip(IOU_THRESHOLDS, table, strict=True)):
+            label = f"IoU ≥ {threshold}" if style == "-" else None
+            axes.plot(METEOR_THRESHOLDS, row, f"C{index}o{style}", label=label)
+    styles = zip(("solid", "dashed"), tables, strict=False)
+    title = "\n".join(f"{style}: {name}" for style, name in styles)
+    axes.set_title(title, parse_math=False, fontsize=9, loc="left")
+    axes.set(xlabel="METEOR threshold", ylabel="Average precision (%)", ylim=(0, None))
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def plot_word_histogram(
+    words: Sequence[str], before: Sequence[int], after: Sequence[int]
+) -> Figure:
+    """Every word's count before and after re-sampling, and the words that gained most."""
+    figure = Figure(figsize=(11, 4.5), dpi=120, layout="constrained")
+    every, gainers = figure.subplots(1, 2, width_ratios=(3, 2))
+    old, new = np.array(before), np.array(after)
+    order = np.argsort(-old, kind="stable")
+    ranks = np.arange(1, len(words) + 1)
+    every.plot(ranks, old[order], "C0", label="before re-sampling")
+    every.plot(ranks, new[order], "C1.", markersize=4, label="after", zorder=1)
+    every.set_yscale("symlog", linthresh=1)
+    every.set(xlabel="Words, the most frequent first", ylabel="Times trained on", ylim=(0, None))
+    every.legend()
+
+    best = np.argsort(old - new, kind="stable")[:_WORDS_NAMED]
+    best = best[new[best] > old[best]]
+    places = np.arange(len(best))
+    gainers.barh(places - 0.2, old[best], height=0.4, color="C0")
+    gainers.barh(places + 0.2, new[best], height=0.4, color="C1")
+    gainers.set_yticks(places, [words[index] for index in best], parse_math=False)
+    gainers.invert_yaxis()
+    gainers.set(title="The words that gained most", xlabel="Times trained on")
+    return figure
