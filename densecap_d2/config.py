@@ -93,8 +93,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.DVFH.ENABLED = False
     model.DVFH.STATIC = False  # SVFH: judge by the training set's counts
     model.DVFH.RULE = "quantile"  # or "literal"
-    model.DVFH.QUANTILE = 0.1
-    model.DVFH.MIN_CONFIDENCE = 0.8
+    model.DVFH.QUANTILE = 0.25
+    model.DVFH.MIN_CONFIDENCE = 0.7
     model.DVFH.MAX_SHARE = 0.25
     model.DVFH.WARMUP_ITERS = 100
     # Caption an object with a true phrase that names it, where there is one, not its bare name.
@@ -105,6 +105,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # Scores and refines the RPN's boxes. It samples by MODEL.ROI_HEADS.
     model.SECOND_STAGE = CfgNode()
     model.SECOND_STAGE.ENABLED = True
+    model.SECOND_STAGE.PASSES = 2  # at inference
     model.SECOND_STAGE.WIDTH = 512
     model.SECOND_STAGE.POOLER_RESOLUTION = 5
 
@@ -116,7 +117,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
 
     cfg.TEST.BEAM_SIZE = 1
     # score = box score * (geometric mean of the words' probabilities) ** this
-    cfg.TEST.CAPTION_SCORE_POWER = 1.0
+    cfg.TEST.CAPTION_SCORE_POWER = 0.5
 
 
 def get_config(name: StrPath) -> CfgNode:

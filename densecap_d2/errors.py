@@ -13,6 +13,10 @@ class MissingFileError(InputError, FileNotFoundError):
     """A file or folder is not where it was expected."""
 
 
+class OutputError(DenseCapError, OSError):
+    """A file cannot be written."""
+
+
 class WeightsError(DenseCapError, RuntimeError):
     """The model has no weights, or weights that do not fit its config."""
 

@@ -3,11 +3,11 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from .errors import MissingFileError
+from .errors import MissingFileError, OutputError
 
 StrPath = str | os.PathLike[str]
 
@@ -38,14 +38,21 @@ def write_atomically(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
     Args:
         sync: wait for the disk, so that the file also survives a power cut.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as stream:
             yield stream
             if sync:
                 stream.flush()
                 os.fsync(stream.fileno())
         partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        # `torch.save` turns a failed write into a RuntimeError about its position in the file.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        raise OutputError(f"{path} cannot be written: {cause.strerror or cause}.") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()

@@ -16,22 +16,31 @@ MODEL:
   RPN:
     IOU_THRESHOLDS: [0.3, 0.6]
     BATCH_SIZE_PER_IMAGE: 128
+    BBOX_REG_LOSS_WEIGHT: 3.0
     PRE_NMS_TOPK_TRAIN: 400
     POST_NMS_TOPK_TRAIN: 100
     PRE_NMS_TOPK_TEST: 1000
     POST_NMS_TOPK_TEST: 150
   ROI_HEADS:
     BATCH_SIZE_PER_IMAGE: 48
+    NMS_THRESH_TEST: 0.4
   SECOND_STAGE:
     WIDTH: 256
   ETDC:
     WIDTH: 192
     FEEDFORWARD_WIDTH: 384
     HEADS: 4
+    DROPOUT: 0.0
     POOLER_RESOLUTION: 3
   VOCABULARY:
     CAPACITY: 2048
     MAX_WORDS: 7
+  # Unused until a variant turns on OBJECTS.IN_ENCODER or DVFH.
+  OBJECTS:
+    DETECTIONS: "{datasets}/flickr8k/detections.json"
+    DETECTOR: facebook/detr-resnet-50
+    DETECTOR_SIZE: 480
+    MAX_PER_IMAGE: 6
 DATASETS:
   TRAIN: [flickr8k_regions_train]
   TEST: [flickr8k_regions_val]

@@ -32,6 +32,11 @@ MODEL:
     CAPACITY: 64
     MIN_COUNT: 1
     MAX_WORDS: 9
+  OBJECTS:
+    DETECTIONS: "{images}/objects.json"
+  DVFH:
+    ENABLED: True
+    QUANTILE: 0.1  # of some forty words, the lowest quarter would be nearly all the nouns
 DATASETS:
   TRAIN: [scenes_regions_train]
   TEST: [scenes_regions_val]

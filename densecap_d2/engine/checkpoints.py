@@ -73,7 +73,7 @@ class AtomicCheckpointer(DetectionCheckpointer):
         names = [path.name for path in reversed(self.periodic_files())]
         if (folder / "last_checkpoint").exists():
             names.insert(0, (folder / "last_checkpoint").read_text(errors="replace").strip())
-        found = set(path.name for path in folder.glob("*.pth"))
+        found = {path.name for path in folder.glob("*.pth")}
         return [
             folder / name for name in dict.fromkeys([*names, "model_final.pth"]) if name in found
         ]

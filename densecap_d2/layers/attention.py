@@ -20,6 +20,9 @@ class MultiHeadAttention(nn.Module):
         self.heads = heads
         self.qkv = nn.Linear(width, 3 * width)
         self.out = nn.Linear(width, width)
+        # PyTorch's default would pass on a third of the signal, and the image is learned late.
+        for projection in (self.qkv, self.out):
+            nn.init.normal_(projection.weight, std=width**-0.5)
 
     def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
         """Self-attention over (N, T, D)."""

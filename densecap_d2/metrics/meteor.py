@@ -110,7 +110,8 @@ class Meteor:
         except OSError as error:
             self._complaints.close()
             raise MeteorError(f"{self._command[0]} cannot be run: {error}. {_JAVA_CURE}") from None
-        assert process.stdin and process.stdout
+        assert process.stdin
+        assert process.stdout
         self._process, self._stdin = process, process.stdin
         self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         threading.Thread(target=_read, args=(process.stdout, self._answers), daemon=True).start()

@@ -5,14 +5,14 @@ from ..text import rare_count, tokenize
 from .boxes import merge_regions
 from .dense import Matches, TrueImage
 
-_RARE_SHARE = 0.1
+_RARE_SHARE = 0.2
 _MIN_IOU = 0.5
 
 
 def rare_word_recall(truth: Sequence[TrueImage], matches: Matches) -> float:
     """Of the rare words of each merged region, the percentage that its prediction uses.
 
-    Rare words together make a tenth of the true phrases' words, so they are the same for every
+    Rare words together make a fifth of the true phrases' words, so they are the same for every
     model. The prediction is the one that took the region, at an IoU of 0.5 or more.
     """
     counts = Counter(word for image in truth for text in image.phrases for word in tokenize(text))

@@ -11,9 +11,14 @@ from ..backbone.on_trunk import ImageSizes
 class RegionFeatures(nn.Module):
     """One vector for each box: its pooled cells, and optionally where it lies in the image."""
 
-    def __init__(self, *, shape: ShapeSpec, resolution: int, width: int, geometry: bool) -> None:
+    def __init__(self, *, shape: ShapeSpec, resolution: int, width: int, geometry: bool, margin: float = 0.0) -> None:
+        """
+        Args:
+            margin: pool this share of the box's size more on every side.
+        """
         super().__init__()
         self.stride = shape.stride
+        self.margin = margin
         self.resolution = resolution
         self.cells = nn.Linear(resolution**2 * shape.channels, width)
         self.geometry = nn.Linear(6, width, bias=False) if geometry else None
@@ -28,7 +33,8 @@ class RegionFeatures(nn.Module):
         Returns:
             (all boxes, width)
         """
-        pooled = pool_regions(maps, boxes, size=self.resolution, stride=self.stride)
+        wider = [some + self.margin * (some - some.roll(2, dims=1)) for some in boxes]
+        pooled = pool_regions(maps, wider, size=self.resolution, stride=self.stride)
         features = self.cells(pooled.flatten(1))
         if self.geometry is not None:
             pairs = zip(boxes, image_sizes, strict=True)

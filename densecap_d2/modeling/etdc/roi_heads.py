@@ -164,12 +164,10 @@ class ETDCROIHeads(ROIHeads):
         logits: Sequence[Tensor] = [some.objectness_logits for some in proposals]
         sizes = [some.image_size for some in proposals]
         if self.second_stage is not None:
-            counts = [len(some) for some in boxes]
-            logits, boxes = (part.split(counts) for part in self.second_stage(maps, boxes, sizes))
+            logits, boxes = self.second_stage.refine(maps, boxes, sizes)
         found = []
         for corners, logit, size in zip(boxes, logits, sizes, strict=True):
             regions = Instances(size, pred_boxes=Boxes(corners), scores=logit.float().sigmoid())
-            regions.pred_boxes.clip(size)
             regions = regions[
                 regions.pred_boxes.nonempty() & (regions.scores > self.score_threshold)
             ]

@@ -15,21 +15,24 @@ from torch.nn import functional as F
 from ..backbone.on_trunk import ImageSizes
 from .region_features import RegionFeatures
 
-# The score is trained from 0 to 1 over these IoUs, which span the thresholds of the mAP. It then
-# estimates the share of the thresholds that a box passes.
-_WORTHLESS_IOU, _PERFECT_IOU = 0.25, 0.75
+# The score is trained from 0 to 1 over these IoUs. They lie above the mAP's thresholds because a
+# loose box that survives NMS is nearly always a second box on a region that is already taken.
+_WORTHLESS_IOU, _PERFECT_IOU = 0.4, 0.85
+# To move an edge outwards, the stage must see beyond it: by this share of the box on every side.
+_MARGIN = 0.2
 _BOX_LOSS_WEIGHT = 2.0
 
 
 class SecondStage(nn.Module):
     @configurable
     def __init__(
-        self, *, shape: ShapeSpec, resolution: int, width: int, box_weights: Sequence[float]
+        self, *, shape: ShapeSpec, resolution: int, width: int, box_weights: Sequence[float], passes: int = 1
     ) -> None:
         super().__init__()
         self.features = RegionFeatures(
-            shape=shape, resolution=resolution, width=width, geometry=True
+            shape=shape, resolution=resolution, width=width, geometry=True, margin=_MARGIN
         )
+        self.passes = passes
         self.hidden = nn.Sequential(nn.ReLU(), nn.Linear(width, width), nn.ReLU())
         self.predictor = nn.Linear(width, 5)
         nn.init.normal_(self.predictor.weight, std=0.001)
@@ -43,6 +46,7 @@ class SecondStage(nn.Module):
             "resolution": cfg.MODEL.SECOND_STAGE.POOLER_RESOLUTION,
             "width": cfg.MODEL.SECOND_STAGE.WIDTH,
             "box_weights": cfg.MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS,
+            "passes": cfg.MODEL.SECOND_STAGE.PASSES,
         }
 
     def forward(
@@ -52,6 +56,19 @@ class SecondStage(nn.Module):
         predicted = self.predictor(self.hidden(self.features(maps, boxes, image_sizes))).float()
         refined = self.transform.apply_deltas(predicted[:, 1:], torch.cat(list(boxes)))
         return predicted[:, 0], refined
+
+    def refine(
+        self, maps: Tensor, boxes: Sequence[Tensor], image_sizes: ImageSizes
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        """Each image's logits and boxes after all passes, in which a region's boxes converge."""
+        counts = [len(some) for some in boxes]
+        for _ in range(max(self.passes, 1)):
+            logits, refined = self(maps, boxes, image_sizes)
+            boxes = [
+                some.clamp(min=0).minimum(some.new_tensor([width, height, width, height]))
+                for some, (height, width) in zip(refined.split(counts), image_sizes, strict=True)
+            ]
+        return logits.split(counts), boxes
 
     def losses(
         self, maps: Tensor, sampled: Sequence[Instances], truth: Sequence[Instances]

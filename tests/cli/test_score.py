@@ -1,0 +1,68 @@
+import json
+
+import numpy as np
+import pytest
+
+from densecap_d2.cli import main
+
+from ..helpers import write_json
+
+pytestmark = pytest.mark.usefixtures("warm_meteor")
+
+
+def score(capsys, truth, predictions, *flags):
+    status = main(["score", "--truth", str(truth), "--predictions", str(predictions), *map(str, flags)])
+    return status, *capsys.readouterr()
+
+
+@pytest.mark.parametrize("protocol", ["standard", "lua"])
+@pytest.mark.parametrize("name", ["flickr8k", "visual_genome"])
+def test_every_score_equals_the_original_evaluators(real_data, capsys, name, protocol):
+    folder = real_data(f"../scoring/{name}")
+    files = folder / "region_descriptions.json", folder / "predictions.json"
+    status, out, _ = score(capsys, *files, "--protocol", protocol, "--json")
+    found, expected = json.loads(out), json.loads((folder / "expected.json").read_text())[protocol]
+    assert status == 0
+    assert found.keys() == expected.keys()
+    for key, value in expected.items():
+        np.testing.assert_allclose(found[key], value, atol=1e-6, rtol=0)
+
+
+@pytest.fixture
+def perfect(tiny_scenes):
+    regions = json.loads((tiny_scenes / "regions.json").read_text())["annotations"]
+    return [region | {"score": 1 / (1 + rank)} for rank, region in enumerate(regions)]
+
+
+def test_the_truth_may_be_a_data_sets_name(perfect, tmp_path, capsys):
+    status, out, err = score(capsys, "tiny", write_json(tmp_path / "found.json", perfect))
+    assert (status, out.splitlines()[0], err) == (0, "mAP: 100.00", "")
+
+
+def test_suspicious_predictions_are_scored_with_a_warning_on_standard_error(perfect, tmp_path, capsys):
+    halved = [p | {"bbox": [value / 2 for value in p["bbox"]]} for p in perfect]
+    path = write_json(tmp_path / "found.json", [*halved, perfect[0] | {"image_id": "elsewhere"}])
+    status, out, err = score(capsys, "tiny", path, "--json")
+    assert status == 0
+    assert json.loads(out)["mAP"] < 5
+    assert "look rescaled" in err
+    assert "unknown images, such as 'elsewhere'" in err
+
+
+def test_two_files_are_compared_and_plotted(perfect, tmp_path, capsys):
+    worse = [p | {"caption": "zebra"} if rank % 2 else p for rank, p in enumerate(perfect)]
+    paths = write_json(tmp_path / "a.json", perfect), write_json(tmp_path / "b.json", worse)
+    flags = "--against", paths[1], "--plot", tmp_path / "precision.png"
+    comparison = json.loads(score(capsys, "tiny", paths[0], *flags, "--json")[1])["comparison"]
+    difference = comparison["difference"]
+    assert difference["value"] == pytest.approx(100 - comparison["against"]["value"])
+    assert 0 < difference["low"] < difference["value"] < difference["high"]
+    assert (tmp_path / "precision.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_bad_input_ends_with_status_2_and_one_line(perfect, tmp_path, capsys):
+    perfect[2]["score"] = float("nan")
+    status, out, err = score(capsys, "tiny", write_json(tmp_path / "found.json", perfect))
+    assert (status, out) == (2, "")
+    assert err.endswith("found.json, prediction 3: score is nan, not a number.\n")
+    assert score(capsys, tmp_path / "absent.json", tmp_path / "found.json")[0] == 2

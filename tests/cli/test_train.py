@@ -1,0 +1,117 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from detectron2.config import get_cfg
+from detectron2.engine import DefaultPredictor
+from PIL import Image
+
+from densecap_d2 import add_densecap_config
+from densecap_d2.cli import main
+from densecap_d2.data import read_image
+from densecap_d2.data.scenes import generate_scene
+
+from ..helpers import ROOT, tiny_arguments
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """The demo's config, cut short, by the script itself. Its training data is then deleted."""
+    folder = tmp_path_factory.mktemp("demo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DENSECAP_CACHE", str(folder / "cache"))
+        command = [sys.executable, ROOT / "tools" / "train_net.py"]
+        command += ["--config-file", ROOT / "configs" / "scenes" / "etdc.yaml"]
+        command += ["DATASETS.TRAIN", "['scenes_regions_dev']", "OUTPUT_DIR", folder / "run"]
+        command += ["SOLVER.MAX_ITER", "240", "SOLVER.IMS_PER_BATCH", "4"]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
+    assert done.returncode == 0, done.stderr
+    shutil.rmtree(folder / "cache")
+    return folder / "run", done
+
+
+def test_training_learns_prints_the_held_out_map_and_draws_pictures(run):
+    folder, done = run
+    figures = dict(line.strip().split(": ") for line in done.stdout.splitlines()[1:])
+    assert float(figures["mAP"]) > 10
+    assert "Traceback" not in done.stderr
+    assert "iter: 239" in done.stderr
+    assert len(list((folder / "scenes_regions_val").glob("sample_*.png"))) == 8
+    assert (folder / "model_best.pth").exists()
+
+
+def predictor_of(folder, tmp_path, *options):
+    for name in ("config.yaml", "model_final.pth"):
+        shutil.copy(folder / name, tmp_path)
+    cfg = get_cfg()
+    add_densecap_config(cfg)
+    cfg.merge_from_file(tmp_path / "config.yaml")
+    cfg.merge_from_list(["MODEL.WEIGHTS", str(tmp_path / "model_final.pth"), *options])
+    return DefaultPredictor(cfg)
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        (["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 1.0], 0),
+        (["TEST.DETECTIONS_PER_IMAGE", 1], 1),
+        (["TEST.DETECTIONS_PER_IMAGE", 1, "TEST.BEAM_SIZE", 3], 1),
+        (["TEST.DETECTIONS_PER_IMAGE", 9], 9),
+    ],
+)
+def test_default_predictor_needs_only_the_config_and_the_weights(run, tmp_path, options, count):
+    pixels = generate_scene(99, 0).pixels[:, :, ::-1]
+    found = predictor_of(run[0], tmp_path, *options)(pixels)["instances"]
+    assert len(found) == len(found.pred_captions) == count
+    assert all(caption.split()[0] in ("small", "large") for caption in found.pred_captions)
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (30, 700)])
+def test_default_predictor_takes_blank_images_of_odd_sizes(run, tmp_path, shape):
+    found = predictor_of(run[0], tmp_path)(np.zeros((*shape, 3), np.uint8))["instances"]
+    assert found.image_size == shape
+    assert found.scores.isfinite().all()
+
+
+def test_eval_only_and_resuming_a_finished_run_repeat_its_scores(run, warm_meteor, capsys):
+    folder, done = run
+    config = ["--config-file", str(folder / "config.yaml")]
+    weights = ["MODEL.WEIGHTS", str(folder / "model_final.pth")]
+    for arguments in (["--eval-only", *config, *weights], ["--resume", *config]):
+        assert main(["train", *arguments]) == 0
+        assert capsys.readouterr().out == done.stdout
+
+
+def test_explain_draws_a_panel_for_each_word(run, tmp_path, capsys):
+    Image.fromarray(generate_scene(99, 0).pixels).save(tmp_path / "scene.png")
+    arguments = ["explain", str(tmp_path / "scene.png"), "--model", str(run[0])]
+    assert main([*arguments, "--output", str(tmp_path / "tcm.png")]) == 0
+    words = len(capsys.readouterr().out.split())
+    assert read_image(tmp_path / "tcm.png").shape[1] == 12 + 352 * min(words, 4)
+    assert main([*arguments, "--output", str(tmp_path / "tcm.png"), "--region", "999"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--config-file", "absent.yaml"], "scenes/etdc.yaml"),
+        ([*tiny_arguments(), "MODEL.NO_SUCH_KEY", "1"], "NO_SUCH_KEY"),
+        ([*tiny_arguments(), "--resume"], "--resume must come before"),
+        (tiny_arguments({"DATASETS.TEST": ("tinny",)}), "Similar names: tiny"),
+        (tiny_arguments({"MODEL.WEIGHTS": "absent.pth"}), "absent.pth does not exist"),
+        (tiny_arguments({"MODEL.WEIGHTS": __file__}), "not a checkpoint"),
+        (tiny_arguments({"MODEL.VOCABULARY.MIN_COUNT": 999}), "MIN_COUNT"),
+        (["--eval-only", *tiny_arguments({"DATASETS.TEST": ("tiny",)})], "MODEL.WEIGHTS"),
+    ],
+)
+def test_unusable_arguments_end_with_status_2(
+    tiny_scenes, tmp_path, monkeypatch, capsys, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", *arguments]) == 2
+    error = capsys.readouterr().err
+    assert message in error
+    assert "Traceback" not in error

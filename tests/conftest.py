@@ -1,0 +1,97 @@
+import contextlib
+import logging
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.utils.events import EventStorage
+from hypothesis import HealthCheck, settings
+
+from densecap_d2 import register_dense_captions
+from densecap_d2.data.scenes import write_scenes
+from densecap_d2.metrics import Meteor
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """A seed, a cache of its own, and no data set or log handler left for the next test."""
+    torch.manual_seed(0)
+    monkeypatch.setenv("DENSECAP_CACHE", str(tmp_path / "cache"))
+    before = set(DatasetCatalog.list())
+    yield
+    for name in set(DatasetCatalog.list()) - before:
+        DatasetCatalog.remove(name)
+        MetadataCatalog.pop(name, None)
+    for name in ("densecap_d2", "detectron2", "fvcore"):
+        logger = logging.getLogger(name)
+        for handler in logger.handlers:
+            handler.close()
+        logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture
+def storage():
+    with EventStorage() as events:
+        yield events
+
+
+@pytest.fixture(scope="session")
+def meteor():
+    with Meteor() as process:
+        yield process
+
+
+@pytest.fixture
+def warm_meteor(meteor, monkeypatch):
+    """Have the product ask the session's real METEOR, in place of starting Java anew."""
+    for module in ("cli.score", "evaluation.dense_evaluator"):
+        monkeypatch.setattr(f"densecap_d2.{module}.Meteor", lambda: contextlib.nullcontext(meteor))
+
+
+def _beside_datasets(relative):
+    path = Path(os.environ.get("DETECTRON2_DATASETS", "datasets"), relative)
+    if not path.exists():
+        pytest.skip(f"needs {relative} under DETECTRON2_DATASETS")
+    return path
+
+
+@pytest.fixture
+def real_data():
+    """Finds a path under DETECTRON2_DATASETS, or skips the test."""
+    return _beside_datasets
+
+
+@pytest.fixture(scope="session")
+def scenes_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    write_scenes(folder, seed=7, count=12)
+    return folder
+
+
+@pytest.fixture
+def tiny_scenes(scenes_folder):
+    """Registers twelve scenes as "tiny"."""
+    register_dense_captions("tiny", scenes_folder / "regions.json", scenes_folder)
+    return scenes_folder
+
+
+@pytest.fixture
+def visual_genome(real_data, tmp_path, monkeypatch):
+    """The sample of Visual Genome, in the place of the whole."""
+    sample = real_data("visual_genome_sample").resolve()
+    (tmp_path / "datasets").mkdir()
+    (tmp_path / "datasets" / "visual_genome").symlink_to(sample)
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path / "datasets"))
+    return sample

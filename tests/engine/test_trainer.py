@@ -1,0 +1,186 @@
+import json
+import shutil
+
+import pytest
+import torch
+from detectron2.engine import DefaultTrainer, hooks
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from densecap_d2 import CaptionTrainer, DenseCapError, register_dense_captions
+from densecap_d2.engine.trainer import fit_to_machine
+
+from ..helpers import tiny_config, tiny_model, train, write_json
+
+pytestmark = pytest.mark.usefixtures("tiny_scenes")
+DVFH = {"MODEL.DVFH.ENABLED": True, "MODEL.DVFH.WARMUP_ITERS": 1, "MODEL.DVFH.QUANTILE": 0.3}
+
+
+def config(folder, options=None):
+    return tiny_config({"OUTPUT_DIR": str(folder)} | (options or {}))
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["model"]
+
+
+def crash_at(step, cfg):
+    def crash(trainer):
+        if trainer.iter == step:
+            raise KeyboardInterrupt
+
+    trainer = CaptionTrainer(cfg)
+    trainer.register_hooks([hooks.CallbackHook(before_step=crash)])
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()
+
+
+@pytest.mark.parametrize("optimizer", ["SGD", "AdamW"])
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, optimizer):
+    options = DVFH | {
+        "SOLVER.OPTIMIZER": optimizer,
+        "SOLVER.MAX_ITER": 9,
+        "SOLVER.CHECKPOINT_PERIOD": 2,
+        "MODEL.ETDC.DROPOUT": 0.1,
+        "INPUT.MIN_SIZE_TRAIN": (96, 128),
+    }
+    assert isinstance(train(config(tmp_path / "whole", options)), DefaultTrainer)
+    crash_at(5, config(tmp_path / "broken", options))
+    assert train(config(tmp_path / "broken", options), resume=True).start_iter == 4
+    ends = [weights(tmp_path / run / "model_final.pth") for run in ("whole", "broken")]
+    torch.testing.assert_close(*ends, atol=1e-5, rtol=0)
+    assert ends[0]["roi_heads.resampler.tally"][2] > 0
+    assert len(list((tmp_path / "whole").glob("model_0*.pth"))) == 2
+
+
+def test_resuming_falls_back_from_a_damaged_checkpoint(tmp_path, caplog):
+    cfg = config(tmp_path, {"SOLVER.MAX_ITER": 6, "SOLVER.CHECKPOINT_PERIOD": 2})
+    crash_at(5, cfg)
+    last = tmp_path / "model_0000003.pth"
+    content = bytearray(last.read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 400] = b"\xff" * 400
+    last.write_bytes(content)
+    assert train(cfg, resume=True).start_iter == 2
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+    trainer = train(config(tmp_path))
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
+
+    def full(content, stream):
+        stream.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(torch, "save", full)
+    with pytest.raises(DenseCapError, match=r"model_final\.pth.*No space"):
+        trainer.checkpointer.save("model_final")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before
+
+
+def test_a_new_run_does_not_overwrite_an_old_one(tmp_path):
+    train(config(tmp_path))
+    saved = (tmp_path / "config.yaml").read_text()
+    with pytest.raises(DenseCapError, match="--resume"):
+        train(config(tmp_path, {"MODEL.ETDC.WIDTH": 32}))
+    with pytest.raises(DenseCapError, match=r"MODEL\.ETDC\.WIDTH is 16"):
+        train(config(tmp_path, {"MODEL.ETDC.WIDTH": 32}), resume=True)
+    assert (tmp_path / "config.yaml").read_text() == saved
+
+
+def test_the_best_weights_are_kept_across_a_failed_evaluation_and_a_resume(tmp_path, monkeypatch):
+    scores = iter([3.0, 7.0, None, 5.0, 6.0])
+    monkeypatch.setattr(CaptionTrainer, "test", lambda *_: {"task": {"mAP": next(scores) + 0}})
+    cfg = config(tmp_path, {"SOLVER.MAX_ITER": 5, "TEST.EVAL_PERIOD": 1, "SOLVER.CHECKPOINT_PERIOD": 1})
+    crash_at(3, cfg)
+    train(cfg, resume=True)
+    best = torch.load(tmp_path / "model_best.pth", weights_only=True)
+    assert (best["iteration"], best["score"]) == (1, 7.0)
+    assert (tmp_path / "last_checkpoint").read_text() == "model_final.pth"
+
+
+def test_evaluation_logs_scores_and_sample_captions(tmp_path, warm_meteor):
+    train(config(tmp_path, {"DATASETS.TEST": ("tiny",), "TEST.EVAL_PERIOD": 2}))
+    board = EventAccumulator(str(tmp_path / "tiny")).Reload()
+    assert "samples/1" in board.Tags()["images"]
+    assert [event.step for event in board.Tensors("samples/1/text_summary")] == [1, 4]
+    lines = [json.loads(line) for line in (tmp_path / "metrics.json").read_text().splitlines()]
+    assert sum("dense_captions/mAP" in line for line in lines) == 2
+
+
+def test_fine_tuning_adds_new_words_and_keeps_the_known_ones_weights(tmp_path, tiny_scenes):
+    old = train(config(tmp_path / "old")).model.embedding
+    content = json.loads((tiny_scenes / "regions.json").read_text())
+    content["annotations"][0]["caption"] = "zebra"
+    register_dense_captions("new", write_json(tmp_path / "new.json", content), tiny_scenes)
+    options = {
+        "MODEL.WEIGHTS": str(tmp_path / "old" / "model_final.pth"),
+        "DATASETS.TRAIN": ("new",),
+        "SOLVER.BASE_LR": 0.0,
+    }
+    new = train(config(tmp_path / "new", options)).model.embedding
+    assert new.vocabulary.words == (*old.vocabulary.words, "zebra")
+    assert new.weight.equal(old.weight)
+
+
+def test_a_pretrained_trunk_is_loaded_for_a_new_run_only(tmp_path):
+    timm, safetensors = pytest.importorskip("timm"), pytest.importorskip("safetensors.torch")
+    source = timm.create_model("resnet10t")
+    (tmp_path / "trunk").mkdir()
+    safetensors.save_model(source, tmp_path / "trunk" / "model.safetensors")
+    options = {
+        "MODEL.TRUNK.NAME": "build_timm_backbone",
+        "MODEL.TRUNK.FROZEN": True,
+        "MODEL.TRUNK.CACHE": True,
+        "MODEL.TIMM.NAME": "resnet10t",
+        "MODEL.TIMM.WEIGHTS": str(tmp_path / "trunk"),
+    }
+    train(config(tmp_path / "first", options))
+    shutil.rmtree(tmp_path / "trunk")
+    options["MODEL.WEIGHTS"] = str(tmp_path / "first" / "model_final.pth")
+    model = train(config(tmp_path / "second", options)).model
+    assert model.backbone.trunk.trunk.network.conv1[0].weight.equal(source.conv1[0].weight)
+    assert len(list((tmp_path / "cache" / "features").glob("*/*"))) == 8
+
+
+def test_the_optimiser_slows_the_trunk_and_clips_all_gradients_together():
+    cfg = tiny_config({"SOLVER.OPTIMIZER": "SGD", "SOLVER.TRUNK_LR_FACTOR": 0.1})
+    model = tiny_model()
+    optimizer = CaptionTrainer.build_optimizer(cfg, model)
+    rates = {weight: group["lr"] for group in optimizer.param_groups for weight in group["params"]}
+    for name, weight in model.named_parameters():
+        assert rates[weight] == cfg.SOLVER.BASE_LR * (0.1 if ".trunk." in name else 1)
+        weight.grad = torch.ones_like(weight)
+    optimizer.step()
+    assert torch.cat([w.grad.flatten() for w in rates]).norm() == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_mixed_precision_and_cuda_are_kept_only_where_there_is_a_gpu(monkeypatch, gpu):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
+    cfg = fit_to_machine(tiny_config({"MODEL.DEVICE": "cuda"}))
+    assert (cfg.MODEL.DEVICE, cfg.SOLVER.AMP.ENABLED) == (("cuda", True) if gpu else ("cpu", False))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_mixed_precision_trains_on_cuda(tmp_path):
+    trainer = train(config(tmp_path, DVFH | {"MODEL.DEVICE": "cuda"}))
+    assert "grad_scaler" in trainer.state_dict()["_trainer"]
+    assert all(weight.isfinite().all() for weight in trainer.model.parameters())
+
+
+def test_dvfh_plots_its_histogram_and_warns_if_it_never_fires(tmp_path, caplog):
+    train(config(tmp_path / "fires", DVFH))
+    assert (tmp_path / "fires" / "word_histogram.png").exists()
+    assert "replaced no region" not in caplog.text
+    train(config(tmp_path / "never", DVFH | {"MODEL.DVFH.MIN_CONFIDENCE": 2.0}))
+    assert "replaced no region" in caplog.text
+
+
+def test_class_names_are_in_the_vocabulary_however_rare(tmp_path):
+    found = [{"image_id": 0, "category_id": 88, "bbox": [0, 0, 9, 9], "score": 0.9}]
+    options = {
+        "MODEL.OBJECTS.DETECTIONS": str(write_json(tmp_path / "found.json", found)),
+        "MODEL.VOCABULARY.CAPACITY": 200,
+        "MODEL.VOCABULARY.MIN_COUNT": 5,
+    }
+    words = train(config(tmp_path / "run", DVFH | options)).model.embedding.vocabulary.words
+    assert {"teddy", "bear", "zebra", "circle"} <= set(words)

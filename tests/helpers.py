@@ -1,0 +1,91 @@
+"""Small models and inputs."""
+
+import json
+from pathlib import Path
+
+import torch
+from detectron2.modeling import build_model
+from detectron2.structures import Boxes, Instances
+
+from densecap_d2 import CaptionTrainer, Captions, get_config
+from densecap_d2.structures import ObjectContext
+
+ROOT = Path(__file__).parent.parent
+WORDS = ["a", "red", "blue", "ring", "star", "above", "small", "large", "crown"]
+
+TINY = {
+    "MODEL.DEVICE": "cpu",
+    "MODEL.SMALL_RESNET_WIDTHS": [4, 4, 6, 8, 12],
+    "MODEL.FUSION.WIDTH": 8,
+    "MODEL.SECOND_STAGE.WIDTH": 16,
+    "MODEL.ETDC.WIDTH": 16,
+    "MODEL.ETDC.FEEDFORWARD_WIDTH": 24,
+    "MODEL.ETDC.HEADS": 2,
+    "MODEL.DVFH.ENABLED": False,
+    "MODEL.RPN.POST_NMS_TOPK_TEST": 30,
+    "DATASETS.TRAIN": ("tiny",),
+    "DATASETS.TEST": (),
+    "SOLVER.IMS_PER_BATCH": 2,
+    "SOLVER.MAX_ITER": 4,
+    "SOLVER.WARMUP_ITERS": 0,
+}
+
+
+def as_list(options):
+    return [part for pair in options.items() for part in pair]
+
+
+def tiny_config(options=None, name="scenes/etdc.yaml"):
+    cfg = get_config(name)
+    cfg.merge_from_list(as_list(TINY | (options or {})))
+    return cfg
+
+
+def tiny_arguments(options=None):
+    """The command line of `tiny_config`."""
+    return ["--config-file", "scenes/etdc.yaml", *map(str, as_list(TINY | (options or {})))]
+
+
+def tiny_model(options=None):
+    model = build_model(tiny_config(options)).eval()
+    model.embedding.extend(WORDS)
+    # At their small starting size the sublayers would leave every caption the same.
+    for name, weight in model.named_parameters():
+        if "caption_head" in name and "attention" in name and weight.ndim == 2:
+            weight.data *= 2
+    return model
+
+
+def train(cfg, resume=False):
+    trainer = CaptionTrainer(cfg)
+    trainer.resume_or_load(resume=resume)
+    trainer.train()
+    return trainer
+
+
+def random_boxes(count, side=64):
+    corner = torch.rand(count, 2) * side / 2
+    return torch.cat([corner, corner + 4 + torch.rand(count, 2) * (side / 2 - 4)], dim=1)
+
+
+def random_input(captions=(), size=(64, 64)):
+    boxes = Boxes(random_boxes(len(captions), min(size)))
+    return {
+        "image": torch.randint(256, (3, *size), dtype=torch.uint8),
+        "instances": Instances(size, gt_boxes=boxes, gt_captions=Captions(captions)),
+    }
+
+
+def random_objects(names, width=0):
+    return ObjectContext(
+        random_boxes(len(names)),
+        torch.full((len(names),), 0.9),
+        tuple(names),
+        torch.randn(len(names), width) if width else None,
+        torch.randn(width) if width else None,
+    )
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value), encoding="utf-8")
+    return path
