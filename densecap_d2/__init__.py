@@ -17,10 +17,10 @@ if importlib.util.find_spec("detectron2") is None:
     )
 
 from .config import add_densecap_config, get_config
-from .data import register_dense_captions
+from .data import register_dense_captions, register_image_captions
 from .engine import CaptionTrainer
 from .errors import DenseCapError
-from .evaluation import DenseCaptionEvaluator
+from .evaluation import DenseCaptionEvaluator, ImageCaptionEvaluator
 from .structures import Captions
 
 __version__ = "0.1.0"
@@ -30,7 +30,9 @@ __all__ = [
     "Captions",
     "DenseCapError",
     "DenseCaptionEvaluator",
+    "ImageCaptionEvaluator",
     "add_densecap_config",
     "get_config",
     "register_dense_captions",
+    "register_image_captions",
 ]

@@ -1,5 +1,8 @@
 """The options that this package adds to detectron2's. docs/config.md lists them with its own."""
 
+from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +24,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     """Add this package's options to `cfg`. It changes none of detectron2's."""
     model = cfg.MODEL
 
-    # The network under `build_fused_backbone`: any name in BACKBONE_REGISTRY.
+    # The network under `build_fused_backbone` or `build_acn_backbone`: any registered backbone.
     model.TRUNK = CfgNode()
     model.TRUNK.NAME = "build_resnet_backbone"
     model.TRUNK.FROZEN = False
@@ -40,6 +43,12 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.FUSION = CfgNode()
     model.FUSION.WIDTH = 256
     model.FUSION.NUM_CONVS = 1
+
+    model.ACN = CfgNode()
+    model.ACN.DEFORMABLE = CfgNode({"ENABLED": True, "WIDTH": 512})
+    model.ACN.CONTEXT = CfgNode({"ENABLED": True, "WIDTH": 256, "DILATIONS": [2, 4, 6]})
+    model.ACN.CRISS_CROSS = CfgNode({"ENABLED": True, "WIDTH": 512, "PASSES": 2})
+    model.ACN.FUSION = CfgNode({"ENABLED": True, "WIDTH": 512})
 
     model.VOCABULARY = CfgNode()
     # The model is built before its checkpoint is read, so it sets aside this many rows.
@@ -109,13 +118,30 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.SECOND_STAGE.WIDTH = 512
     model.SECOND_STAGE.POOLER_RESOLUTION = 5
 
-    cfg.SOLVER.OPTIMIZER = "SGD"  # or "AdamW"
-    cfg.SOLVER.TRUNK_LR_FACTOR = 1.0
+    # The decoder of `ImageCaptioner`.
+    model.LSTM = CfgNode()
+    model.LSTM.WIDTH = 512
+    model.LSTM.ATTENTION_WIDTH = 512
+    model.LSTM.DROPOUT = 0.5
+    model.LSTM.GRID = 32  # it attends over this many cells down and across
+    model.LSTM.IMAGE_SIZE = 0  # resize every image to a square of this side; 0: do not
+    model.LSTM.CAPTIONS_PER_IMAGE = 5
+    model.LSTM.SELF_CRITICAL = False
+
+    # The images of annotation files named in DATASETS.TRAIN and TEST. "": beside the file.
+    cfg.DATASETS.IMAGE_ROOT = ""
+
+    cfg.SOLVER.OPTIMIZER = "SGD"  # or "Adam" or "AdamW"
+    cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
+    cfg.SOLVER.TRUNK_LR_FACTOR = 1.0  # on top of the backbone's
+    # After this many evaluations in a row without a new best score. 0: never.
+    cfg.SOLVER.PLATEAU = CfgNode({"DECAY_AFTER": 0, "FACTOR": 0.8, "STOP_AFTER": 0})
     # Clip the norm of all gradients together. 0: do not.
     cfg.SOLVER.MAX_GRADIENT_NORM = 0.0
     cfg.SOLVER.CHECKPOINTS_KEPT = 2
 
     cfg.TEST.BEAM_SIZE = 1
+    cfg.TEST.ATTENTION_MAPS = False  # `ImageCaptioner` also returns "attention"
     # score = box score * (geometric mean of the words' probabilities) ** this
     cfg.TEST.CAPTION_SCORE_POWER = 0.5
 
@@ -140,11 +166,14 @@ def get_config(name: StrPath) -> CfgNode:
     return cfg
 
 
-def lookup(cfg: CfgNode, key: str) -> Any:
-    """The value of a dotted key, such as "MODEL.ETDC.WIDTH"."""
-    for part in key.split("."):
-        cfg = cfg[part]
-    return cfg
+def leaves(cfg: CfgNode, key: str) -> Iterator[tuple[str, Any]]:
+    """A dotted key such as "MODEL.ETDC.WIDTH" with its value; or all under "MODEL.ETDC"."""
+    value = reduce(getitem, key.split("."), cfg)
+    if isinstance(value, CfgNode):
+        for name in value:
+            yield from leaves(cfg, f"{key}.{name}")
+    else:
+        yield key, value
 
 
 def _packaged(name: Path) -> Path:

@@ -21,5 +21,5 @@ class WeightsError(DenseCapError, RuntimeError):
     """The model has no weights, or weights that do not fit its config."""
 
 
-class MeteorError(DenseCapError, RuntimeError):
-    """METEOR could not be started, or stopped answering."""
+class JavaError(DenseCapError, RuntimeError):
+    """A scorer that runs on Java could not be started, or stopped answering."""

@@ -1,11 +1,14 @@
 """Where files live, and how they are written without being left half done."""
 
+import hashlib
+import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from .errors import MissingFileError, OutputError
 
@@ -18,7 +21,7 @@ def datasets_root() -> Path:
 
 
 def cache_root() -> Path:
-    """The folder of what can be made again: generated scenes and trunk features."""
+    """The folder of what can be made again: scenes, tables, features, objects, indexes."""
     if chosen := os.environ.get("DENSECAP_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "densecap_d2"
@@ -29,6 +32,22 @@ def require(path: Path, cure: str) -> Path:
     if not path.exists():
         raise MissingFileError(f"{path.absolute()} does not exist. {cure}")
     return path
+
+
+def as_file_name(name: str) -> str:
+    """A data set's name, which may be a path, as one part of a path."""
+    return re.sub(r"[^\w.-]", "_", name)[-80:].lstrip("._") or "data"
+
+
+def digest(value: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def stamp(path: StrPath) -> list[int]:
+    """Changes whenever the file does, even if its size and modification time are kept."""
+    status = os.stat(path)
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 @contextmanager

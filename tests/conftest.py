@@ -9,7 +9,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.events import EventStorage
 from hypothesis import HealthCheck, settings
 
-from densecap_d2 import register_dense_captions
+from densecap_d2 import register_dense_captions, register_image_captions
 from densecap_d2.data.scenes import write_scenes
 from densecap_d2.metrics import Meteor
 
@@ -56,7 +56,7 @@ def meteor():
 @pytest.fixture
 def warm_meteor(meteor, monkeypatch):
     """Have the product ask the session's real METEOR, in place of starting Java anew."""
-    for module in ("cli.score", "evaluation.dense_evaluator"):
+    for module in ("cli.score", "evaluation.dense_evaluator", "evaluation.image_evaluator"):
         monkeypatch.setattr(f"densecap_d2.{module}.Meteor", lambda: contextlib.nullcontext(meteor))
 
 
@@ -82,7 +82,8 @@ def scenes_folder(tmp_path_factory):
 
 @pytest.fixture
 def tiny_scenes(scenes_folder):
-    """Registers twelve scenes as "tiny"."""
+    """Registers twelve scenes as "tiny", and their whole-image captions as "tiny_captions"."""
+    register_image_captions("tiny_captions", scenes_folder / "captions.json", scenes_folder)
     register_dense_captions("tiny", scenes_folder / "regions.json", scenes_folder)
     return scenes_folder
 

@@ -3,11 +3,12 @@
 import json
 from pathlib import Path
 
+import pytest
 import torch
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 
-from densecap_d2 import CaptionTrainer, Captions, get_config
+from densecap_d2 import Captions, CaptionTrainer, get_config
 from densecap_d2.structures import ObjectContext
 
 ROOT = Path(__file__).parent.parent
@@ -15,8 +16,11 @@ WORDS = ["a", "red", "blue", "ring", "star", "above", "small", "large", "crown"]
 
 TINY = {
     "MODEL.DEVICE": "cpu",
-    "MODEL.SMALL_RESNET_WIDTHS": [4, 4, 6, 8, 12],
+    "MODEL.SMALL_RESNET_WIDTHS": [8, 8, 12, 16, 20],
     "MODEL.FUSION.WIDTH": 8,
+    **{f"MODEL.ACN.{part}.WIDTH": 8 for part in ("DEFORMABLE", "CONTEXT", "CRISS_CROSS", "FUSION")},
+    "MODEL.LSTM.WIDTH": 16,
+    "MODEL.LSTM.ATTENTION_WIDTH": 8,
     "MODEL.SECOND_STAGE.WIDTH": 16,
     "MODEL.ETDC.WIDTH": 16,
     "MODEL.ETDC.FEEDFORWARD_WIDTH": 24,
@@ -31,6 +35,12 @@ TINY = {
 }
 
 
+ACN = "scenes/acn.yaml"
+each_model_kind = pytest.mark.parametrize(
+    ("name", "data"), [("scenes/etdc.yaml", "regions.json"), (ACN, "captions.json")]
+)
+
+
 def as_list(options):
     return [part for pair in options.items() for part in pair]
 
@@ -41,17 +51,17 @@ def tiny_config(options=None, name="scenes/etdc.yaml"):
     return cfg
 
 
-def tiny_arguments(options=None):
+def tiny_arguments(options=None, name="scenes/etdc.yaml"):
     """The command line of `tiny_config`."""
-    return ["--config-file", "scenes/etdc.yaml", *map(str, as_list(TINY | (options or {})))]
+    return ["--config-file", name, *map(str, as_list(TINY | (options or {})))]
 
 
-def tiny_model(options=None):
-    model = build_model(tiny_config(options)).eval()
+def tiny_model(options=None, name="scenes/etdc.yaml"):
+    model = build_model(tiny_config(options, name)).eval()
     model.embedding.extend(WORDS)
     # At their small starting size the sublayers would leave every caption the same.
-    for name, weight in model.named_parameters():
-        if "caption_head" in name and "attention" in name and weight.ndim == 2:
+    for key, weight in model.named_parameters():
+        if "caption_head" in key and "attention" in key and weight.ndim == 2:
             weight.data *= 2
     return model
 

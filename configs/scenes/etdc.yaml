@@ -1,13 +1,22 @@
-# `make demo`: generated scenes, from random weights, in minutes on two CPU cores.
+# `make demo`: ETDC on the ACN backbone learns generated scenes from random weights, in minutes.
 _BASE_: ../base_etdc.yaml
 MODEL:
+  BACKBONE:
+    NAME: build_acn_backbone
   TRUNK:
     NAME: build_small_resnet_backbone
   RESNETS:
     NORM: BN
-    OUT_FEATURES: [res3, res4, res5]
-  FUSION:
-    WIDTH: 48
+    OUT_FEATURES: [res3, res5]
+  ACN:
+    DEFORMABLE:
+      WIDTH: 32
+    CONTEXT:
+      WIDTH: 24
+    CRISS_CROSS:
+      WIDTH: 32
+    FUSION:
+      WIDTH: 48
   ANCHOR_GENERATOR:
     SIZES: [[20, 36, 64]]
     OFFSET: 0.5
@@ -52,7 +61,7 @@ SOLVER:
   IMS_PER_BATCH: 8
   BASE_LR: 0.002
   WARMUP_ITERS: 50
-  MAX_ITER: 1500
+  MAX_ITER: 1200
   CHECKPOINT_PERIOD: 500
 TEST:
   DETECTIONS_PER_IMAGE: 16

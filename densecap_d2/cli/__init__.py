@@ -5,13 +5,13 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import DenseCapError
-from . import context, explain, score, train
+from . import check, context, explain, score, train
 
-_COMMANDS = {"train": train, "score": score, "context": context, "explain": explain}
+_COMMANDS = {"train": train, "score": score, "check": check, "context": context, "explain": explain}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0 when done, 2 for unusable input or arguments."""
+    """Returns the exit status: 0 done, 1 some inputs failed, 2 unusable input or arguments."""
     parser = argparse.ArgumentParser(prog="densecap", description="Dense captioning.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
@@ -23,3 +23,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except DenseCapError as error:
         print(f"densecap {args.command}: error: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130

@@ -13,6 +13,14 @@ from detectron2.utils import comm
 from ..config import get_config
 from ..errors import DenseCapError, InputError
 
+_DATASETS = ("DATASETS.TRAIN", "DATASETS.TEST")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
+
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -33,8 +41,13 @@ def config_from(args: argparse.Namespace) -> CfgNode:
     cfg = get_config(args.config_file)
     if flags := [word for word in args.opts[::2] if word.startswith("-")]:
         raise InputError(f"{flags[0]} must come before the KEY VALUE pairs.")
+    pairs = list(args.opts)
+    for index in range(1, len(pairs), 2):
+        # One data set needs no list around it, which a shell makes awkward.
+        if pairs[index - 1] in _DATASETS and not pairs[index].lstrip().startswith(("(", "[")):
+            pairs[index] = (pairs[index],) if pairs[index] else ()
     try:
-        cfg.merge_from_list(args.opts)
+        cfg.merge_from_list(pairs)
     except (AssertionError, KeyError, ValueError) as error:
         raise InputError(f"The KEY VALUE pairs do not fit the config: {error}") from None
     return cfg

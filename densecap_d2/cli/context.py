@@ -2,7 +2,10 @@
 
 import argparse
 
+from detectron2.utils import comm
+
 from ..engine.context import StorePlan, datasets_with_objects
+from ..engine.distributed import joined_if_launched
 from ..engine.trainer import fit_to_machine
 from .common import add_config_arguments, config_from, start_logging
 
@@ -12,14 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    start_logging()
-    cfg = fit_to_machine(config_from(args))
-    names = datasets_with_objects(cfg)
-    if not names:
-        print("This config needs no objects.")
+    cfg = config_from(args)
     failures = []
-    for name in names:
-        plan = StorePlan(cfg, name)
-        failures += plan.fill()
-        print(f"{name}: {plan.folder}")
+    with joined_if_launched(cfg.MODEL.DEVICE):
+        start_logging()
+        cfg, names = fit_to_machine(cfg), datasets_with_objects(cfg)
+        if not names and comm.is_main_process():
+            print("This config needs no objects.")
+        for name in names:
+            plan = StorePlan(cfg, name)
+            failures += plan.fill()
+            if comm.is_main_process():
+                print(f"{name}: {plan.folder}")
     return 1 if failures else 0

@@ -8,8 +8,8 @@ from ..data import CaptionMapper, read_image
 from ..engine.checkpoints import load_model
 from ..errors import InputError
 from ..modeling import DenseCaptioner
-from ..visualization import draw_tcm_attention
-from .common import saving, start_logging
+from ..visualization import draw_attention_maps, draw_tcm_attention
+from .common import positive, saving, start_logging
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,27 +17,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("image", metavar="IMAGE")
     add("--model", required=True, metavar="DIR", help="the folder of a finished run")
     add("--output", required=True, metavar="FILE", type=Path, help="the picture to write")
-    add("--region", type=int, default=1, metavar="N", help="the region with the Nth best score")
+    add(
+        "--region", type=positive, default=1, metavar="N", help="the region with the Nth best score"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     start_logging()
     cfg = get_config(args.model)
+    cfg.TEST.ATTENTION_MAPS = True
     pixels = read_image(args.image)
-    mapped = CaptionMapper(cfg, is_train=False)({"file_name": args.image})
+    mapped = CaptionMapper(cfg, is_train=False).map_pixels({}, pixels)
     model = load_model(cfg)
-    assert isinstance(model, DenseCaptioner)
-    found, weights = model.explain(mapped)
-    if not 1 <= args.region <= len(found):
-        raise InputError(f"--region is {args.region}, but {args.image} has {len(found)} regions.")
-    picture = draw_tcm_attention(
-        pixels,
-        found.pred_boxes.tensor.tolist(),
-        list(found.pred_captions),
-        region=args.region - 1,
-        weights=weights[:, args.region - 1].cpu().numpy(),
-    )
+    if isinstance(model, DenseCaptioner):
+        found, weights = model.explain(mapped)
+        if args.region > len(found):
+            raise InputError(f"--region is {args.region}, but the image has {len(found)} regions.")
+        caption = found.pred_captions[args.region - 1]
+        picture = draw_tcm_attention(
+            pixels,
+            found.pred_boxes.tensor.tolist(),
+            list(found.pred_captions),
+            region=args.region - 1,
+            weights=weights[:, args.region - 1].cpu().numpy(),
+        )
+    else:
+        (output,) = model([mapped])
+        caption = output["caption"]
+        picture = draw_attention_maps(pixels, caption, output["attention"].cpu().numpy())
     with saving(args.output):
         picture.save(args.output)
-    print(found.pred_captions[args.region - 1])
+    print(caption)
     return 0

@@ -5,17 +5,19 @@ import json
 import logging
 from pathlib import Path
 
-from detectron2.data import DatasetCatalog
-
-from ..data import load_dataset, read_regions
-from ..data.predictions import read_predictions
-from ..evaluation import true_images
+from ..data import has_boxes, load_dataset
+from ..data.fields import ImageId
+from ..data.predictions import read_image_captions, read_predictions
+from ..errors import InputError
+from ..evaluation import true_captions, true_images
 from ..metrics import (
     PROTOCOLS,
     DenseScores,
     Meteor,
+    TrueImage,
     match_predictions,
     paired_bootstrap,
+    score_image_captions,
     suspicions,
 )
 from ..metrics.dense import IOU_THRESHOLDS, METEOR_THRESHOLDS
@@ -29,7 +31,7 @@ _COMPARED = ("predictions", "against", "difference")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--truth", required=True, metavar="FILE", help="annotations, or a data set's name")
+    add("--truth", required=True, metavar="FILE", help="a file, FILE:SPLIT, or a data set's name")
     add(
         "--predictions", required=True, metavar="FILE", type=Path, help="COCO results with captions"
     )
@@ -41,8 +43,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     start_logging()
-    named = args.truth in DatasetCatalog and not Path(args.truth).is_file()
-    truth = true_images(load_dataset(args.truth) if named else read_regions(Path(args.truth)))
+    records = load_dataset(args.truth)
+    if has_boxes(records):
+        _score_regions(true_images(records), args)
+    else:
+        _score_whole_images(true_captions(records), args)
+    return 0
+
+
+def _score_whole_images(truth: dict[ImageId, list[str]], args: argparse.Namespace) -> None:
+    if args.against or args.plot or args.protocol != "standard":
+        raise InputError(f"{args.truth} has no boxes, which --against, --plot and --protocol need.")
+    with Meteor() as meteor:
+        scores = score_image_captions(truth, read_image_captions(args.predictions), meteor)
+    lines = [f"{name}: {score:.2f}" for name, score in scores.items()]
+    print(json.dumps(scores) if args.json else "\n".join(lines))
+
+
+def _score_regions(truth: list[TrueImage], args: argparse.Namespace) -> None:
     paths = [path for path in (args.predictions, args.against) if path]
     matches = []
     with Meteor() as meteor:
@@ -65,7 +83,6 @@ def run(args: argparse.Namespace) -> int:
         tables = {str(path): some.scores().AP for path, some in zip(paths, matches, strict=True)}
         with saving(args.plot):
             plot_average_precision(tables).savefig(args.plot)
-    return 0
 
 
 def _as_text(scores: DenseScores) -> str:

@@ -4,6 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.engine import launch
 from detectron2.evaluation.testing import flatten_results_dict
@@ -12,7 +13,8 @@ from detectron2.utils import comm
 from ..data.context_store import StoreError
 from ..engine import CaptionTrainer
 from ..engine.checkpoints import AtomicCheckpointer
-from ..engine.trainer import fit_to_machine
+from ..engine.distributed import joined_if_launched
+from ..engine.trainer import fit_to_machine, results_folder
 from ..errors import InputError
 from .common import add_config_arguments, config_from, start_logging
 
@@ -30,10 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     cfg = config_from(args)
-    try:
-        launch(
-            _work, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (cfg, args)
+    if not 1 <= args.num_gpus <= max(torch.cuda.device_count(), 1):
+        raise InputError(
+            f"--num-gpus is {args.num_gpus}, and this machine has {torch.cuda.device_count()}. "
+            "For several processes on CPUs, use torchrun."
         )
+    machines = args.num_machines, args.machine_rank, args.dist_url
+    if args.num_machines > 1 and (args.dist_url == "auto" or not torch.cuda.is_available()):
+        raise InputError("--num-machines needs GPUs and --dist-url. On CPUs, use torchrun.")
+    try:
+        with joined_if_launched(cfg.MODEL.DEVICE):
+            launch(_work, args.num_gpus, *machines, (cfg, args))
     except StoreError as error:
         command = shlex.join(["densecap", "context", "--config-file", args.config_file, *args.opts])
         raise InputError(f"{error.cause} Run: {command}") from None
@@ -58,6 +67,6 @@ def _work(cfg: CfgNode, args: argparse.Namespace) -> None:
         if len(cfg.DATASETS.TEST) == 1:
             results = {cfg.DATASETS.TEST[0]: results}
         for name, figures in results.items():
-            print(f"{name} (predictions and pictures: {Path(cfg.OUTPUT_DIR, name)})")
+            print(f"{name} (predictions and pictures: {results_folder(cfg, name)})")
             for key, value in flatten_results_dict(figures).items():
                 print(f"  {key.rpartition('/')[2]}: {round(value, 2):g}")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,10 @@ from ..errors import InputError
 from ..files import datasets_root, require
 from . import fields, scenes
 from .catalog import register
-from .fields import FieldError, ImageId, field
+from .fields import ImageId, field, parse_each
+from .formats import read_annotations
 from .json_file import JsonFile
-from .readers import read_regions
-from .table import RegionTable
+from .table import AnnotationTable
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +24,11 @@ _ROOT = "DETECTRON2_DATASETS names the folder of all data sets; docs/data.md sho
 _VISUAL_GENOME = f"Download it from https://homes.cs.washington.edu/~ranjay/visualgenome/. {_ROOT}"
 _SPLITS = f"It is info/densecap_splits.json in https://github.com/jcjohnson/densecap. {_ROOT}"
 _GRIT = f"It is linked from datasets/DATASETS.md in https://github.com/JialianW/GRiT. {_ROOT}"
+_COCO = f"Download it from https://cocodataset.org/#download. {_ROOT}"
+_KARPATHY = (
+    "It is in caption_datasets.zip at https://cs.stanford.edu/people/karpathy/deepimagesent/. "
+    + _ROOT
+)
 _FLICKR8K = (
     "It joins Flickr8k's photographs with the regions of Flickr30k Entities, "
     f"https://github.com/BryanPlummer/flickr30k_entities. {_ROOT}"
@@ -31,25 +37,33 @@ _FLICKR8K_DEV_IMAGES = 500
 
 
 def register_builtin_datasets() -> None:
+    regions: dict[str, Callable[[], AnnotationTable]] = {}
+    captions: dict[str, Callable[[], AnnotationTable]] = {}
     for split in scenes.SPLITS:
-        register(f"scenes_regions_{split}", partial(scenes.load_regions, split))
+        regions[f"scenes_regions_{split}"] = partial(scenes.load, split, "regions")
+        captions[f"scenes_captions_{split}"] = partial(scenes.load, split, "captions")
     for split in ("train", "val", "fit", "dev"):
-        register(f"flickr8k_regions_{split}", partial(_load_flickr8k, split))
+        regions[f"flickr8k_regions_{split}"] = partial(_load_flickr8k, split, boxes=True)
+        captions[f"flickr8k_captions_{split}"] = partial(_load_flickr8k, split, boxes=False)
     for split in ("train", "val", "test"):
-        register(f"vg_v1.0_{split}", partial(_load_visual_genome, "v1.0", split))
-        register(f"vg_v1.2_{split}", partial(_load_visual_genome, "v1.2", split))
-        register(f"vg_coco_{split}", partial(_load_visual_genome, "v1.2", split, coco_only=True))
+        regions[f"vg_v1.0_{split}"] = partial(_load_visual_genome, "v1.0", split)
+        regions[f"vg_v1.2_{split}"] = partial(_load_visual_genome, "v1.2", split)
+        regions[f"vg_coco_{split}"] = partial(_load_visual_genome, "v1.2", split, coco_only=True)
+        captions[f"coco_karpathy_{split}"] = partial(_load_karpathy, split)
     for split in ("train", "test"):
-        register(f"vg_grit_{split}", partial(_load_grit, split))
+        regions[f"vg_grit_{split}"] = partial(_load_grit, split)
+    for split in ("train", "val"):
+        captions[f"coco_captions_2017_{split}"] = partial(_load_coco, f"{split}2017")
+    for name, load in (regions | captions).items():
+        register(name, load, boxes=name in regions)
 
 
-def _load_flickr8k(split: str) -> RegionTable:
-    """ "fit" and "dev" divide "train", for choosing settings without looking at "val"."""
-    root = datasets_root() / "flickr8k"
-    table = read_regions(require(root / "region_descriptions.json", _FLICKR8K))
-    ids = _read_split(
-        require(root / "splits.json", _FLICKR8K), "val" if split == "val" else "train"
-    )
+def _load_flickr8k(split: str, *, boxes: bool) -> AnnotationTable:
+    """Its "fit" and "dev" divide "train", for choosing settings without looking at "val"."""
+    root, part = datasets_root() / "flickr8k", "val" if split == "val" else "train"
+    name = "region_descriptions.json" if boxes else f"captions_{part}.json"
+    table = read_annotations(require(root / name, _FLICKR8K))
+    ids = _read_split(require(root / "splits.json", _FLICKR8K), part)
     if split in ("fit", "dev"):
         dev = set(np.random.RandomState(0).permutation(len(ids))[:_FLICKR8K_DEV_IMAGES].tolist())
         ids = [image_id for index, image_id in enumerate(ids) if (index in dev) == (split == "dev")]
@@ -58,7 +72,20 @@ def _load_flickr8k(split: str) -> RegionTable:
     return replace(_subset(table, ids, sizes), image_root=str(images))
 
 
-def _load_visual_genome(version: str, split: str, *, coco_only: bool = False) -> RegionTable:
+def _load_karpathy(split: str) -> AnnotationTable:
+    root = datasets_root() / "coco"
+    table = read_annotations(require(root / "dataset_coco.json", _KARPATHY), split)
+    require((root / table.file_names[0]).parent, _COCO)
+    return replace(table, image_root=str(root))
+
+
+def _load_coco(part: str) -> AnnotationTable:
+    root = datasets_root() / "coco"
+    table = read_annotations(require(root / "annotations" / f"captions_{part}.json", _COCO))
+    return replace(table, image_root=str(require(root / part, _COCO)))
+
+
+def _load_visual_genome(version: str, split: str, *, coco_only: bool = False) -> AnnotationTable:
     root = datasets_root() / "visual_genome"
     # Both releases use the same file names. Version 1.2, the usual one, may lie at the top.
     at_top = version == "v1.2" and (
@@ -71,24 +98,23 @@ def _load_visual_genome(version: str, split: str, *, coco_only: bool = False) ->
     require(root / "VG_100K", _VISUAL_GENOME)
     second = {path.name for path in require(root / "VG_100K_2", _VISUAL_GENOME).iterdir()}
 
-    sizes = _read_image_data(image_data)
+    sizes = _read_image_data(image_data, coco_only=coco_only)
     if coco_only:
-        in_coco = _read_image_data(image_data, lambda record: record.get("coco_id") is not None)
-        ids = [image_id for image_id in ids if image_id in in_coco]
-    table = _subset(read_regions(regions), ids, sizes)
+        ids = [image_id for image_id in ids if image_id in sizes]
+    table = _subset(read_annotations(regions), ids, sizes)
     names = [f"VG_100K{'_2' if name in second else ''}/{name}" for name in table.file_names]
     return replace(table, file_names=names, image_root=str(root))
 
 
-def _load_grit(split: str) -> RegionTable:
+def _load_grit(split: str) -> AnnotationTable:
     root = datasets_root() / "vg"
-    table = read_regions(require(root / "annotations" / f"{split}.json", _GRIT))
+    table = read_annotations(require(root / "annotations" / f"{split}.json", _GRIT))
     return replace(table, image_root=str(require(root / "images", _VISUAL_GENOME)))
 
 
 def _subset(
-    table: RegionTable, ids: Sequence[ImageId], sizes: dict[ImageId, tuple[int, int]]
-) -> RegionTable:
+    table: AnnotationTable, ids: Sequence[ImageId], sizes: dict[ImageId, tuple[int, int]]
+) -> AnnotationTable:
     wanted = set(ids)
     table = table.select([row for row, found in enumerate(table.image_ids) if found in wanted])
     if absent := len(wanted) - len(table):
@@ -100,24 +126,19 @@ def _subset(
 
 
 def _read_split(path: Path, split: str) -> list[ImageId]:
-    try:
-        ids = [fields.image_id(value) for value in JsonFile(path).records(split)]
-    except FieldError as error:
-        raise error.at(f'{path}, "{split}"') from None
+    ids = parse_each(JsonFile(path).numbered(f'"{split}", id', split), fields.image_id)
     if not ids:
         raise InputError(f'{path} has no list of image ids under "{split}".')
     return ids
 
 
-def _read_image_data(
-    path: Path, keep: Callable[[dict[str, object]], bool] = lambda record: True
-) -> dict[ImageId, tuple[int, int]]:
+def _read_image_data(path: Path, *, coco_only: bool = False) -> dict[ImageId, tuple[int, int]]:
     sizes = {}
-    for count, record in enumerate(JsonFile(path).records(), 1):
-        try:
-            image_id = fields.image_id(field(record, "image_id", "id"))
-            if keep(record):
-                sizes[image_id] = fields.image_size(record)
-        except FieldError as error:
-            raise error.at(f"{path}, image {count}") from None
+
+    def add(record: Any) -> None:
+        image_id = fields.image_id(field(record, "image_id", "id"))
+        if not coco_only or record.get("coco_id") is not None:
+            sizes[image_id] = fields.image_size(record.get("height"), record.get("width"))
+
+    parse_each(JsonFile(path).numbered("image"), add)
     return sizes

@@ -29,14 +29,14 @@ class Detections:
         self._by_id = dict(enumerate(names)) or COCO_NAMES
         self._found: dict[ImageId, list[tuple[Box, float, str]]] = {}
         known: dict[str, None] = {}
-        for count, record in enumerate(JsonFile(path).records(), 1):
+        for place, record in JsonFile(path).numbered("detection"):
             try:
                 image_id = fields.image_id(field(record, "image_id"))
                 box = fields.box(field(record, "bbox"))
                 score = fields.number(field(record, "score"), "score")
                 name = self._name(record)
             except FieldError as error:
-                raise error.at(f"{path}, detection {count}") from None
+                raise error.at(place) from None
             if name not in known:
                 known |= dict.fromkeys(
                     [name] if "category_name" in record else self._by_id.values()

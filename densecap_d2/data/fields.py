@@ -2,14 +2,35 @@
 
 import math
 import re
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
 
 from ..errors import InputError
+from .limits import MAX_CAPTION_CHARACTERS, MAX_COORDINATE
 
 ImageId = int | str
 Box = tuple[float, float, float, float]
 
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
+Parsed = TypeVar("Parsed")
+
+_IMAGE_ENDINGS = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".gif",
+    ".avif",
+    ".ppm",
+    ".pgm",
+)
+_INTEGER = re.compile(r"-?[0-9]{1,30}")
 _BOX_HINT = "Boxes are x, y, width, height in pixels."
 
 
@@ -23,6 +44,17 @@ class FieldError(Exception):
 def shown(value: Any) -> str:
     text = f'"{value}"' if isinstance(value, str) else "null" if value is None else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
+
+
+def parse_each(records: Iterable[tuple[str, Any]], parse: Callable[[Any], Parsed]) -> list[Parsed]:
+    """Parse records that come after their places, and name the place of one that fails."""
+    parsed = []
+    for place, item in records:
+        try:
+            parsed.append(parse(item))
+        except FieldError as error:
+            raise error.at(place) from None
+    return parsed
 
 
 def field(record: Any, *names: str) -> Any:
@@ -45,16 +77,22 @@ def number(value: Any, name: str, hint: str = "") -> float:
     return found
 
 
-def box(values: Any) -> Box:
+def box(values: Any, names: Sequence[str] = ("x", "y", "width", "height")) -> Box:
     if not isinstance(values, list | tuple) or len(values) != 4:
         raise FieldError(f"the box is {shown(values)}, not four numbers. {_BOX_HINT}")
-    x, y, width, height = values
-    return (
-        number(x, "x", _BOX_HINT),
-        number(y, "y", _BOX_HINT),
-        number(width, "width", _BOX_HINT),
-        number(height, "height", _BOX_HINT),
-    )
+    a, b, c, d = (number(value, name, _BOX_HINT) for value, name in zip(values, names, strict=True))
+    if max(abs(a), abs(b), abs(c), abs(d)) > MAX_COORDINATE:
+        raise FieldError(f"the box {shown(values)} is beyond any image. {_BOX_HINT}")
+    return a, b, c, d
+
+
+def caption(value: Any) -> str:
+    found = text(value, "the caption")
+    if len(found) > MAX_CAPTION_CHARACTERS:
+        raise FieldError(
+            f"the caption has {len(found):,} characters. The limit is {MAX_CAPTION_CHARACTERS:,}."
+        )
+    return found
 
 
 def text(value: Any, name: str) -> str:
@@ -73,7 +111,7 @@ def listed(value: Any, name: str) -> list[Any]:
 
 
 def image_id(value: Any) -> ImageId:
-    """42, 42.0 and "42" name the same image."""
+    """42, 42.0, "42" and "0042" name the same image."""
     if isinstance(value, str) and (stripped := value.strip()):
         return int(stripped) if _INTEGER.fullmatch(stripped) else stripped
     if type(value) is int or (isinstance(value, float) and value.is_integer()):
@@ -81,9 +119,23 @@ def image_id(value: Any) -> ImageId:
     raise FieldError(f"the image's id is {shown(value)}, not a whole number or a name.")
 
 
-def image_size(record: Any) -> tuple[int, int]:
-    """Height and width; 0 where the record gives none."""
-    height, width = (number(record.get(name) or 0, name) for name in ("height", "width"))
+def looks_like_image(name: str) -> bool:
+    return name.strip().lower().endswith(_IMAGE_ENDINGS)
+
+
+def ids_of_files(names: Sequence[str], taken: Container[object] = ()) -> list[ImageId]:
+    """Each file's stem, as an integer where it is one; its whole name where two share a stem."""
+    stems = [image_id(PurePosixPath(name).stem.strip() or name) for name in names]
+    counts = Counter([*stems, *(n for n, stem in zip(names, stems, strict=True) if n != stem)])
+    return [
+        stem if counts[stem] == 1 and stem not in taken else name
+        for stem, name in zip(stems, names, strict=True)
+    ]
+
+
+def image_size(height: Any, width: Any) -> tuple[int, int]:
+    """0 where there is none."""
+    height, width = number(height or 0, "height"), number(width or 0, "width")
     if not (0 <= height < 2**31 and 0 <= width < 2**31):
         raise FieldError(f"an image cannot be {width:g} x {height:g} pixels.")
     return round(height), round(width)

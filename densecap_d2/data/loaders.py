@@ -2,6 +2,10 @@
 
 import itertools
 import logging
+import multiprocessing
+import os
+import signal
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,14 +16,14 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..errors import InputError
 from .context_store import ContextStore
-from .table import Records, RegionTable
+from .images import ImageError
+from .skips import Skips
+from .table import AnnotationTable, Records
 
 logger = logging.getLogger(__name__)
 
 Mapper = Callable[[Mapping[str, Any]], dict[str, Any]]
 Batch = list[dict[str, Any]]
-
-_BAD_IMAGES_TOLERATED = 20  # beyond these, training stops if more are bad than good
 
 
 class TrainLoader:
@@ -52,6 +56,7 @@ class TrainLoader:
             )
         self.first_step = 0
         self.stores = stores
+        self.skips = Skips()
         self._images = _Mapped(datasets, stores, mapper)
         self._upright = np.concatenate([_upright(some) for some in datasets]) & group_by_shape
         self._batch_size = batch_size
@@ -60,15 +65,12 @@ class TrainLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         # A generator, so that `first_step` is read at the first batch and not before.
-        good, bad = 0, set()
         for batch in _loader(self._images, self._keys(), self._workers):
             for mapped in batch:
-                for problem in set(mapped.pop("skipped")) - bad:
-                    bad.add(problem)
-                    logger.warning("Skipped (%d so far): %s", len(bad), problem)
-                good += "image" in mapped
-                if "image" not in mapped or len(bad) > max(good, _BAD_IMAGES_TOLERATED):
-                    raise InputError(f"Most training images cannot be used. One is {min(bad)}")
+                self.skips.count(
+                    mapped.pop("index", None), mapped.pop("skipped", ()), mapped.pop("failed")
+                )
+            self.skips.require_mostly_good(len(self._upright))
             yield batch
 
     def _keys(self) -> Iterator[list[tuple[int, int | None]]]:
@@ -108,14 +110,14 @@ class EvaluationLoader:
     def __iter__(self) -> Iterator[Batch]:
         keys = ([(index, None)] for index in self._share)
         for (mapped,) in _loader(self._images, keys, self._workers):
-            for problem in mapped.pop("skipped"):
+            for _, problem in mapped.pop("failed").values():
                 logger.warning("No prediction for %s", problem)
-            if mapped:
+            if mapped.pop("index", None) is not None:
                 yield [mapped]
 
 
 class _Mapped(Dataset[dict[str, Any]]):
-    """Bad images are reported under "skipped": workers can neither count nor raise cleanly."""
+    """Bad images are reported under "failed": workers can neither count nor raise cleanly."""
 
     def __init__(
         self, datasets: Sequence[Records], stores: Sequence[ContextStore], mapper: Mapper
@@ -130,14 +132,14 @@ class _Mapped(Dataset[dict[str, Any]]):
         index, seed = key
         if seed is not None:
             np.random.seed(seed)  # detectron2's augmentations draw from the global generator
-        skipped: list[str] = []
+        failed = {}
         for _ in range(1 if seed is None else 50):
             try:
-                return self._mapper(self._record(index)) | {"skipped": skipped}
-            except InputError as error:
-                skipped.append(str(error))
+                return self._mapper(self._record(index)) | {"index": index, "failed": failed}
+            except ImageError as error:
+                failed[index] = error.reason, str(error)
                 index = np.random.randint(self._starts[-1])
-        return {"skipped": skipped}
+        return {"failed": failed}
 
     def _record(self, index: int) -> dict[str, Any]:
         dataset = int(self._starts.searchsorted(index, side="right")) - 1
@@ -147,13 +149,33 @@ class _Mapped(Dataset[dict[str, Any]]):
 
 
 def _loader(images: _Mapped, keys: Any, workers: int) -> DataLoader[dict[str, Any]]:
-    # With a generator of its own, starting a loader draws nothing from the model's.
     return DataLoader(
-        images, batch_sampler=keys, num_workers=workers, collate_fn=list, generator=Generator()
+        images,
+        batch_sampler=keys,
+        num_workers=workers,
+        collate_fn=list,
+        worker_init_fn=_leave_signals_to_the_trainer,
+        generator=Generator(),  # so that starting a loader draws nothing from the model's
     )
 
 
+def _leave_signals_to_the_trainer(_: int) -> None:
+    """Ctrl-C and schedulers signal all of a job's processes. A dead worker would stop the save."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not hasattr(signal, "sigwaitinfo"):
+        return
+    parent = multiprocessing.parent_process()
+
+    def obey_the_parent_alone() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != (parent and parent.pid):
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    threading.Thread(target=obey_the_parent_alone, daemon=True).start()
+
+
 def _upright(records: Records) -> np.ndarray:
-    if isinstance(records, RegionTable):
+    if isinstance(records, AnnotationTable):
         return np.asarray(records.sizes[:, 0] > records.sizes[:, 1])
     return np.array([record.get("height", 0) > record.get("width", 0) for record in records])

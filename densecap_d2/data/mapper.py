@@ -11,12 +11,13 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.data import transforms as T
 from detectron2.data.detection_utils import build_augmentation
-from detectron2.structures import Boxes, BoxMode, Instances
+from detectron2.structures import Boxes, Instances
+from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..structures import Captions
-from ..text import tokenize
-from .images import read_image
+from .images import ImageError, in_order, read_image
+from .usable import require_stated_size, usable_phrases
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ _NOT_MIRRORED = re.compile(
 
 
 class CaptionMapper:
-    """Reads and augments an image, with its "objects" and, in training, its usable regions.
+    """Reads and augments an image, with its "objects" and, in training, its usable phrases.
 
     It keeps no state. DVFH counts words in the model, because a loader's workers would hold stale
     copies of the counts and never see which regions were sampled.
@@ -55,65 +56,66 @@ class CaptionMapper:
             raise InputError("INPUT.CROP is not supported: a phrase may name what a crop cuts off.")
         return {
             "is_train": is_train,
-            "augmentations": build_augmentation(cfg, is_train),
+            "augmentations": [
+                _KeepAPixel(step) if isinstance(step, T.ResizeShortestEdge) else step
+                for step in build_augmentation(cfg, is_train)
+            ],
             "channel_order": cfg.INPUT.FORMAT,
             "max_words": cfg.MODEL.VOCABULARY.MAX_WORDS,
         }
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """Raises `InputError` for an image that cannot be used."""
-        pixels = read_image(record["file_name"], self.channel_order)
-        height, width = pixels.shape[:2]
-        stated = record.get("height", height), record.get("width", width)
-        if stated != (height, width):
-            problem = (
-                f"{record['file_name']}: the image is {width} x {height}, but its annotations "
-                f"say {stated[1]} x {stated[0]}, so their boxes may not fit it."
-            )
+        """Raises `ImageError` for an image that cannot be used."""
+        return self.map_pixels(record, read_image(record["file_name"]))
+
+    def map_pixels(self, record: Mapping[str, Any], rgb: NDArray[np.uint8]) -> dict[str, Any]:
+        """In training the result lists under "skipped" the reason for each phrase left out."""
+        height, width = rgb.shape[:2]
+        try:
+            require_stated_size(record, height, width)
+        except ImageError as error:
             if self.is_train:
-                raise InputError(problem)
-            logger.warning(problem)
+                raise
+            logger.warning("%s", error)
+        mapped = {k: v for k, v in record.items() if k not in ("annotations", "captions")}
+        mapped |= {"height": height, "width": width}
 
-        regions = record.get("annotations", ()) if self.is_train else ()
+        usable = usable_phrases({**record, **mapped}, self.max_words) if self.is_train else None
         augmentations = self.augmentations
-        if any(_NOT_MIRRORED.search(region["caption"]) for region in regions):
+        if usable and any(map(_NOT_MIRRORED.search, usable.phrases)):
             augmentations = [step for step in augmentations if not isinstance(step, T.RandomFlip)]
-        augmented = T.AugInput(pixels)
+        augmented = T.AugInput(rgb)
         transforms = T.AugmentationList(augmentations)(augmented)
+        pixels, size = in_order(augmented.image, self.channel_order), augmented.image.shape[:2]
+        mapped["image"] = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
 
-        mapped = {key: value for key, value in record.items() if key != "annotations"}
-        mapped["height"], mapped["width"] = height, width
-        mapped["image"] = torch.from_numpy(augmented.image.transpose(2, 0, 1).copy())
-        size = augmented.image.shape[:2]
-        if self.is_train:
-            mapped["instances"] = self._instances(regions, transforms, size)
+        if usable is not None:
+            mapped["skipped"] = usable.skipped
+            if usable.corners is None:
+                mapped["captions"] = usable.phrases
+            else:
+                boxes = _transformed(usable.corners, transforms, size)
+                regions = Instances(size, gt_boxes=boxes, gt_captions=Captions(usable.phrases))
+                mapped["instances"] = regions[boxes.nonempty()]  # float32 can round a sliver away
         if (objects := record.get("objects")) is not None:
             boxes = _transformed(objects.boxes.numpy(), transforms, size)
             mapped["objects"] = replace(objects, boxes=boxes.tensor)
         return mapped
 
-    def _instances(
-        self, regions: Sequence[Mapping[str, Any]], transforms: T.Transform, size: tuple[int, int]
-    ) -> Instances:
-        regions = [r for r in regions if 0 < len(tokenize(r["caption"])) <= self.max_words]
-        corners = corners_of(regions)
-        # Transforming sorts the corners, which would turn a negative width into a box.
-        positive = torch.from_numpy((corners[:, 2:] > corners[:, :2]).all(1))
-        boxes = _transformed(corners, transforms, size)
-        instances = Instances(
-            size, gt_boxes=boxes, gt_captions=Captions(region["caption"] for region in regions)
-        )
-        return instances[positive & boxes.nonempty()]
+
+class _KeepAPixel(T.Augmentation):
+    """detectron2's resizing, which by itself would round the short side of 1 x 5000 to 0."""
+
+    def __init__(self, resize: T.ResizeShortestEdge) -> None:
+        self.resize = resize
+
+    def get_transform(self, image: NDArray[np.uint8]) -> T.Transform:
+        found = self.resize.get_transform(image)
+        if isinstance(found, T.ResizeTransform):
+            found.new_h, found.new_w = max(found.new_h, 1), max(found.new_w, 1)
+        return found
 
 
 def _transformed(corners: np.ndarray, transforms: T.Transform, size: tuple[int, int]) -> Boxes:
     moved = transforms.apply_box(corners.astype(np.float64))
     return Boxes(torch.from_numpy(moved.clip(0, [size[1], size[0]] * 2)))
-
-
-def corners_of(regions: Sequence[Mapping[str, Any]]) -> np.ndarray:
-    """(R, 4): the boxes of a data set dict's annotations, as x1, y1, x2, y2."""
-    boxes = np.array([region["bbox"] for region in regions], dtype=np.float64).reshape(-1, 4)
-    sized = [region["bbox_mode"] == BoxMode.XYWH_ABS for region in regions]
-    boxes[sized, 2:] += boxes[sized, :2]
-    return boxes

@@ -1,34 +1,20 @@
 """Prediction files: COCO results with a caption."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
-
-from detectron2.structures import Instances
 
 from ..errors import InputError
 from ..files import write_atomically
 from ..metrics import Prediction
 from . import fields
-from .fields import FieldError, field
+from .fields import FieldError, ImageId, field, shown
 from .json_file import JsonFile
 
 
 def read_predictions(path: Path) -> list[Prediction]:
-    source = JsonFile(path)
-    if not source.is_list:
-        raise InputError(
-            f'{path} holds an object. Predictions are a list of {{"image_id", "bbox", "score", '
-            '"caption"}.'
-        )
-    predictions = []
-    for count, record in enumerate(source.records(), 1):
-        try:
-            predictions.append(parse_prediction(record))
-        except FieldError as error:
-            raise error.at(f"{path}, prediction {count}") from None
-    return predictions
+    return fields.parse_each(_records(path), parse_prediction)
 
 
 def parse_prediction(record: Any) -> Prediction:
@@ -36,23 +22,51 @@ def parse_prediction(record: Any) -> Prediction:
         image_id=fields.image_id(field(record, "image_id")),
         box=fields.box(field(record, "bbox")),
         score=fields.number(field(record, "score"), "score"),
-        caption=fields.text(field(record, "caption"), "the caption"),
+        caption=fields.caption(field(record, "caption")),
     )
 
 
-def prediction_records(image: Mapping[str, Any], found: Instances) -> list[dict[str, Any]]:
+def read_image_captions(path: Path) -> dict[ImageId, str]:
+    captions: dict[ImageId, str] = {}
+
+    def add(record: Any) -> None:
+        image_id = fields.image_id(field(record, "image_id"))
+        if image_id in captions or "bbox" in record:
+            cause = (
+                "it has a box" if "bbox" in record else f"{shown(image_id)} has a caption already"
+            )
+            raise FieldError(f"{cause}. The truth has no boxes, so each image takes one caption.")
+        captions[image_id] = fields.caption(field(record, "caption"))
+
+    fields.parse_each(_records(path), add)
+    return captions
+
+
+def _records(path: Path) -> Iterator[tuple[str, Any]]:
+    source = JsonFile(path)
+    if source.is_list:
+        yield from source.numbered("prediction")
+    elif by_image := source.texts_by_key():
+        for key, texts in by_image.items():
+            yield from ((f"{path}, {shown(key)}", {"image_id": key, "caption": t}) for t in texts)
+    else:
+        raise InputError(
+            f'{path} holds an object. Predictions are a list of {{"image_id", "bbox", "score", '
+            '"caption"}.'
+        )
+
+
+def prediction_records(image: Mapping[str, Any], output: Mapping[str, Any]) -> list[dict[str, Any]]:
     """A model's output for one data set dict, as the file holds it."""
+    about = {"image_id": image["image_id"], "file_name": image.get("file_name")}
+    if "instances" not in output:
+        return [about | {"caption": output["caption"]}]
+    found = output["instances"]
     rows = zip(
         found.pred_boxes.tensor.tolist(), found.scores.tolist(), found.pred_captions, strict=True
     )
     return [
-        {
-            "image_id": image["image_id"],
-            "file_name": image.get("file_name"),
-            "bbox": [x1, y1, x2 - x1, y2 - y1],
-            "score": score,
-            "caption": caption,
-        }
+        about | {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": score, "caption": caption}
         for (x1, y1, x2, y2), score, caption in rows
     ]
 

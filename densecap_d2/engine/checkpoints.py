@@ -1,7 +1,6 @@
 """Checkpoints that a kill or a full disk cannot leave half written."""
 
 import logging
-import pickle
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -34,12 +33,17 @@ class AtomicCheckpointer(DetectionCheckpointer):
         with write_atomically(path) as stream:
             torch.save({"model": self.model.state_dict(), **extra}, stream)
 
-    def best_score(self) -> float | None:
+    def best_score(self) -> float:
         """The score of `model_best.pth`, which may be newer than the checkpoint resumed from."""
         path = Path(self.save_dir, "model_best.pth")
         if not _is_whole(path):
-            return None
+            return -float("inf")
         return float(torch.load(path, "cpu", weights_only=True, mmap=True)["score"])
+
+    def remove_partial_files(self) -> None:
+        """What a kill in the middle of a save has left."""
+        for path in Path(self.save_dir).glob(".*.partial"):
+            path.unlink()
 
     def periodic_files(self) -> list[Path]:
         """The numbered checkpoints, the oldest first."""
@@ -63,8 +67,13 @@ class AtomicCheckpointer(DetectionCheckpointer):
 
     def _load_file(self, filename: str) -> dict[str, Any]:
         try:
+            if not filename.endswith((".pkl", ".pyth")):
+                # Whatever PyTorch's default is, a checkpoint must not be able to run code.
+                loaded = torch.load(filename, "cpu", weights_only=True)
+                if "weight_check.record" in loaded.get("model", ()):
+                    return dict(loaded)
             return dict(super()._load_file(filename))
-        except (EOFError, OSError, LookupError, RuntimeError, pickle.UnpicklingError) as error:
+        except Exception as error:  # a damaged pickle can raise nearly anything
             cause = str(error).partition("\n")[0]
             raise WeightsError(f"{filename} is damaged or not a checkpoint: {cause}") from None
 

@@ -4,10 +4,8 @@ import hashlib
 import json
 import logging
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.utils import comm
@@ -19,7 +17,7 @@ from ..data.detections import Detections
 from ..data.fields import image_id
 from ..data.table import without_regions
 from ..errors import InputError
-from ..files import cache_root, datasets_root, require
+from ..files import as_file_name, cache_root, datasets_root, digest, require
 from ..modeling import ObjectExtractor
 from ..structures import ObjectContext
 
@@ -47,7 +45,7 @@ class StorePlan:
                 "Object context and DVFH need objects. "
                 "Set MODEL.OBJECTS.DETECTOR or MODEL.OBJECTS.DETECTIONS."
             )
-        records = load_dataset(name) if records is None else records
+        records = load_dataset(name, cfg.DATASETS.IMAGE_ROOT) if records is None else records
         self._images = without_regions(records)
         self._runs_network = bool(options.CLASSIFIER or not options.DETECTIONS)
 
@@ -64,8 +62,8 @@ class StorePlan:
         if self._runs_network:
             settings["input size"] = [cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST]
         # Other settings get another folder. The same settings on other files make a store stale.
-        label = re.sub(r"[^\w.-]", "_", name)[-80:]
-        self.folder = cache_root() / "context" / f"{label}-{_digest([name, settings])}"
+        label = as_file_name(name)
+        self.folder = cache_root() / "context" / f"{label}-{digest([name, settings])}"
         self.fingerprint = json.loads(json.dumps(settings | self._contents(keys)))
 
     def open(self) -> ContextStore:
@@ -167,15 +165,11 @@ class StorePlan:
             (str(record["image_id"]), self._runs_network and _size(record["file_name"]))
             for record in self._images
         ]
-        return contents | {"the data set's images": _digest(images)}
+        return contents | {"the data set's images": digest(images)}
 
 
 def _size(path: str) -> int:
     return os.path.getsize(path) if os.path.exists(path) else -1
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
 def _digest_files(path: Path) -> str:
@@ -184,4 +178,4 @@ def _digest_files(path: Path) -> str:
         if file.is_file():
             with file.open("rb") as stream:
                 digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return _digest(digests)
+    return digest(digests)

@@ -1,13 +1,14 @@
 """What happens between training steps."""
 
 import logging
-from collections.abc import Callable, Mapping
+import signal
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.engine import HookBase
-from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 
 from .checkpoints import AtomicCheckpointer
@@ -31,18 +32,22 @@ class SeedEachStep(HookBase):
 
 
 class SaveCheckpoints(HookBase):
-    """Saves every `period` steps and at the end, and keeps the newest `kept` of the former."""
+    """Saves at each of the `periods` and at the end, and keeps the newest `kept` of the former."""
 
-    def __init__(self, checkpointer: AtomicCheckpointer, *, period: int, kept: int) -> None:
+    def __init__(self, checkpointer: AtomicCheckpointer, *, periods: list[int], kept: int) -> None:
         self._checkpointer = checkpointer
-        self._period = period
+        self._periods = [period for period in periods if period > 0]
         self._kept = kept
+
+    def before_train(self) -> None:
+        if comm.is_main_process():
+            self._checkpointer.remove_partial_files()
 
     def after_step(self) -> None:
         step = self.trainer.iter
         if step + 1 == self.trainer.max_iter:
             self._checkpointer.save("model_final", iteration=step)
-        elif self._period > 0 and (step + 1) % self._period == 0:
+        elif any((step + 1) % period == 0 for period in self._periods):
             self.save_now()
 
     def save_now(self) -> None:
@@ -56,48 +61,35 @@ class SaveCheckpoints(HookBase):
                 path.unlink()
 
 
-class Evaluate(HookBase):
-    """Evaluates every `period` steps and at the end, and keeps the best weights.
+class SaveOnSignal(HookBase):
+    """On SIGTERM or Ctrl-C in any process, all finish the step, save and exit.
 
-    The best are judged by the first figure of the results: the first data set's mAP.
+    A second Ctrl-C does not wait.
     """
 
-    def __init__(
-        self,
-        evaluate: Callable[[], Mapping[str, Any]],
-        checkpointer: AtomicCheckpointer,
-        *,
-        period: int,
-    ) -> None:
-        self._evaluate = evaluate
-        self._checkpointer = checkpointer
-        self._period = period
-        self._best: float | None = None
+    def __init__(self, save: Callable[[], None]) -> None:
+        self._save = save
+        self._received = 0
+        self._handlers: dict[int, Any] = {}
 
     def before_train(self) -> None:
-        if self.trainer.start_iter > 0 and comm.is_main_process():
-            self._best = self._checkpointer.best_score()
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                self._handlers[number] = signal.signal(number, self._note)
 
     def after_step(self) -> None:
-        done = self.trainer.iter + 1
-        if self._period > 0 and done % self._period == 0 and done != self.trainer.max_iter:
-            try:
-                self.run()
-            except Exception as error:
-                logger.error("Evaluation failed, and training goes on: %s", error)
-                self.trainer.model.train()
+        if number := max(comm.all_gather(self._received)):
+            if self.trainer.iter + 1 < self.trainer.max_iter:  # or else it has just been saved
+                self._save()
+            comm.synchronize()  # a launcher ends all processes once the first has gone
+            logger.warning("Stopped by %s. Go on with --resume.", signal.Signals(number).name)
+            raise SystemExit(128 + number)
 
     def after_train(self) -> None:
-        if self.trainer.iter >= self.trainer.max_iter:
-            self.run()
+        for number, handler in self._handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def run(self) -> None:
-        figures = flatten_results_dict(self._evaluate())
-        if not figures:
-            return
-        self.trainer.storage.put_scalars(**figures, smoothing_hint=False)
-        score = float(next(iter(figures.values())))
-        if self._best is None or score > self._best:
-            step = min(self.trainer.iter, self.trainer.max_iter - 1)
-            self._checkpointer.save_weights("model_best", iteration=step, score=score)
-            self._best = score
+    def _note(self, number: int, _: object) -> None:
+        if self._received == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._received = number

@@ -32,22 +32,28 @@ class SampleWriter(DatasetEvaluator):
     ) -> None:
         for image, output in zip(inputs, outputs, strict=True):
             if len(self._samples) < _IMAGES and comm.is_main_process():
-                self._samples.append((image["file_name"], output["instances"][:_REGIONS]))
+                self._samples.append((image["file_name"], output))
 
     def evaluate(self) -> None:
         if not self._samples:
             return
         with SummaryWriter(str(self._folder)) as board:
-            for number, (file_name, found) in enumerate(self._samples, 1):
-                rows = zip(found.pred_captions, found.scores.tolist(), strict=True)
-                lines = [f"{caption} ({score:.2f})" for caption, score in rows]
-                boxes = found.pred_boxes.tensor.tolist()
+            for number, (file_name, output) in enumerate(self._samples, 1):
+                boxes, lines = _shown(output)
                 picture = draw_regions(read_image(file_name), boxes, lines)
                 picture.save(self._folder / f"sample_{number}.png")
                 tag, step = f"samples/{number}", _step()
                 board.add_image(tag, np.asarray(picture), step, dataformats="HWC")
                 # TensorBoard reads Markdown, which leaves indented lines as they are.
                 board.add_text(tag, "\n".join(f"    {line}" for line in lines), step)
+
+
+def _shown(output: Mapping[str, Any]) -> tuple[list[list[float]], list[str]]:
+    if "instances" not in output:
+        return [], [output["caption"]]
+    found = output["instances"][:_REGIONS]
+    rows = zip(found.pred_captions, found.scores.tolist(), strict=True)
+    return found.pred_boxes.tensor.tolist(), [f"{text} ({score:.2f})" for text, score in rows]
 
 
 def _step() -> int:

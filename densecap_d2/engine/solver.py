@@ -14,7 +14,7 @@ from ..modeling import Captioner
 
 
 def build_optimizer(cfg: CfgNode, model: Captioner) -> torch.optim.Optimizer:
-    """detectron2's parameter groups, with a learning rate of its own for the trunk."""
+    """detectron2's parameter groups, with learning rates of their own for backbone and trunk."""
     solver = cfg.SOLVER
     groups = get_default_optimizer_params(
         model,
@@ -23,11 +23,12 @@ def build_optimizer(cfg: CfgNode, model: Captioner) -> torch.optim.Optimizer:
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     )
-    trunk = set(getattr(model.backbone, "trunk", model.backbone).parameters())
+    factors = dict.fromkeys(model.backbone.parameters(), solver.BACKBONE_LR_FACTOR)
+    for weight in getattr(model.backbone, "trunk", model.backbone).parameters():
+        factors[weight] *= solver.TRUNK_LR_FACTOR
     groups = reduce_param_groups(
         [
-            group
-            | {"params": [weight], "lr": group["lr"] * solver.TRUNK_LR_FACTOR ** (weight in trunk)}
+            group | {"params": [weight], "lr": group["lr"] * factors.get(weight, 1)}
             for group in groups
             for weight in group["params"]
         ]
@@ -38,12 +39,12 @@ def build_optimizer(cfg: CfgNode, model: Captioner) -> torch.optim.Optimizer:
     if solver.OPTIMIZER.lower() == "sgd":
         kind = torch.optim.SGD
         options |= {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV}
-    elif solver.OPTIMIZER.lower() == "adamw":
-        kind = torch.optim.AdamW
+    elif solver.OPTIMIZER.lower() in ("adam", "adamw"):
+        kind = torch.optim.Adam if solver.OPTIMIZER.lower() == "adam" else torch.optim.AdamW
         # Under mixed precision a fused step unscales the gradients itself, after the clipping.
         options |= {"fused": not solver.AMP.ENABLED}
     else:
-        raise InputError(f'SOLVER.OPTIMIZER is "{solver.OPTIMIZER}". Use "SGD" or "AdamW".')
+        raise InputError(f'SOLVER.OPTIMIZER is "{solver.OPTIMIZER}". Use "SGD", "Adam" or "AdamW".')
     optimizer: torch.optim.Optimizer = maybe_add_gradient_clipping(cfg, kind)(groups, **options)
 
     def clip(*_: object) -> None:

@@ -1,7 +1,8 @@
 """detectron2's `DefaultTrainer` for captioners."""
 
 import logging
-from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,20 +21,24 @@ from detectron2.modeling import build_model
 from detectron2.utils import comm
 from torch.nn.parallel import DistributedDataParallel
 
-from ..data import CaptionMapper, EvaluationLoader, TrainLoader, count_words, load_dataset
-from ..errors import InputError, MeteorError
-from ..evaluation import DenseCaptionEvaluator
-from ..files import cache_root, write_atomically
+from ..data import CaptionMapper, EvaluationLoader, Records, TrainLoader, load_dataset
+from ..data.usable import describe
+from ..errors import InputError, JavaError
+from ..evaluation import DenseCaptionEvaluator, ImageCaptionEvaluator
+from ..files import as_file_name, cache_root, write_atomically
 from ..metrics import find_meteor
-from ..modeling import Captioner, FrozenTrunk, TimmTrunk
+from ..modeling import Captioner, FrozenTrunk, ImageCaptioner, captions_whole_images
 from ..modeling.etdc.dvfh import Resampler
-from ..text import Vocabulary, tokenize
+from ..modeling.stacked_lstm import SelfCriticalLoss
 from .checkpoints import AtomicCheckpointer
 from .context import StorePlan, datasets_with_objects
-from .hooks import Evaluate, SaveCheckpoints, SeedEachStep
+from .distributed import share_batch_statistics
+from .hooks import SaveCheckpoints, SaveOnSignal, SeedEachStep
 from .resampling import WatchResampling
 from .samples import SampleWriter
 from .solver import build_optimizer
+from .start import start_afresh
+from .validation import NoMoreGain, Validate
 
 logger = logging.getLogger(__name__)
 
@@ -95,68 +100,79 @@ class CaptionTrainer(DefaultTrainer):
             )
         self._check_evaluation()
         if self.start_iter == 0:
-            self._start_afresh()
+            stores = getattr(self.data_loader, "stores", ())
+            names = [name for store in stores for name in store.names]
+            start_afresh(cfg, self._captioner, _datasets(cfg, cfg.DATASETS.TRAIN), names)
+        if isinstance(self._captioner, ImageCaptioner) and cfg.MODEL.LSTM.SELF_CRITICAL:
+            datasets = _datasets(cfg, cfg.DATASETS.TRAIN).values()
+            captions = (record["captions"] for records in datasets for record in records)
+            self._captioner.self_critical = SelfCriticalLoss(captions)
         for trunk in self._captioner.parts(FrozenTrunk) if cfg.MODEL.TRUNK.CACHE else ():
             logger.info("Features are cached in %s", trunk.cache_in(cache_root() / "features"))
         if comm.is_main_process():
             with write_atomically(Path(cfg.OUTPUT_DIR, "config.yaml")) as stream:
                 stream.write(cfg.dump().encode())
         if comm.get_world_size() > 1:
-            gpus = [comm.get_local_rank()] if self._captioner.device.type == "cuda" else None
+            gpus = [torch.cuda.current_device()] if self._captioner.device.type == "cuda" else None
             self.model = DistributedDataParallel(self._captioner, gpus, broadcast_buffers=False)
         if isinstance(self.data_loader, TrainLoader):
             self.data_loader.first_step = self.start_iter
-        if self.start_iter >= self.max_iter:
-            logger.info("The run has already taken its %d steps.", self.max_iter)
+        if self.start_iter >= self.max_iter or self._validate.has_stopped:
+            logger.info("The run has already ended, after %d steps.", self.start_iter)
             return self._evaluate()
-        TrainerBase.train(self, self.start_iter, self.max_iter)
+        with suppress(NoMoreGain):
+            TrainerBase.train(self, self.start_iter, self.max_iter)
         return self._results
+
+    def after_train(self) -> None:
+        if isinstance(self.data_loader, TrainLoader) and self.data_loader.skips.by_reason:
+            logger.warning(
+                "Skipped in the images read: %s.", describe(self.data_loader.skips.by_reason)
+            )
+        super().after_train()
 
     def _check_evaluation(self) -> None:
         """Find now what would otherwise fail after hours of training."""
-        for name in self.cfg.DATASETS.TEST:
-            self.build_test_loader(self.cfg, name)
+        cfg, plateau = self.cfg, self.cfg.SOLVER.PLATEAU
+        if (plateau.DECAY_AFTER or plateau.STOP_AFTER) and not (
+            cfg.DATASETS.TEST and cfg.TEST.EVAL_PERIOD
+        ):
+            logger.warning(
+                "SOLVER.PLATEAU does nothing without DATASETS.TEST and TEST.EVAL_PERIOD."
+            )
+        for name in cfg.DATASETS.TEST:
+            self.build_test_loader(cfg, name)
         try:
-            if self.cfg.DATASETS.TEST:
+            if cfg.DATASETS.TEST:
                 find_meteor()
-        except MeteorError as error:
+        except JavaError as error:
             logger.warning("Predictions will be saved but not scored. %s", error)
 
-    def _start_afresh(self) -> None:
-        cfg, model = self.cfg, self._captioner
-        check = model.weight_check
-        if check.differences:
-            logger.warning("Training on from other settings: %s.", check.describe())
-        for name, part in model.named_modules():
-            unloaded = not check.loaded or any(key.startswith(name) for key in check.missing)
-            if isinstance(part, TimmTrunk) and unloaded:
-                part.load_pretrained()
-        counts: Counter[str] = Counter()
-        for name in cfg.DATASETS.TRAIN:
-            counts += count_words(load_dataset(name), cfg.MODEL.VOCABULARY.MAX_WORDS)
-        # Class names come first, so that they are there however full the vocabulary gets.
-        stores = getattr(self.data_loader, "stores", ())
-        names = [word for store in stores for name in store.names for word in tokenize(name)]
-        frequent = Vocabulary.from_counts(counts, cfg.MODEL.VOCABULARY.MIN_COUNT)
-        model.embedding.extend([*names, *frequent.words])
-        logger.info("The vocabulary has %d words.", len(model.embedding.vocabulary.words))
-        for resampler in model.parts(Resampler):
-            resampler.start(model.embedding.vocabulary, counts)
-
     def _evaluate(self) -> dict[str, Any]:
+        share_batch_statistics(self._captioner)
         self._results = dict(self.test(self.cfg, self._captioner))
         return self._results
 
     def build_hooks(self) -> list[HookBase]:
-        solver = self.cfg.SOLVER
+        solver, period = self.cfg.SOLVER, self.cfg.TEST.EVAL_PERIOD
+        # Also before each evaluation, which can outlast the time that a scheduler gives to a stop.
+        periods = [solver.CHECKPOINT_PERIOD, period]
+        save = SaveCheckpoints(self.checkpointer, periods=periods, kept=solver.CHECKPOINTS_KEPT)
+        self._validate = Validate(
+            self._evaluate,
+            self.checkpointer,
+            period=period,
+            decay_after=solver.PLATEAU.DECAY_AFTER,
+            decay_factor=solver.PLATEAU.FACTOR,
+            stop_after=solver.PLATEAU.STOP_AFTER,
+        )
         built = [
-            SeedEachStep(self.cfg.SEED),
             hooks.IterationTimer(),
             hooks.LRScheduler(),
-            SaveCheckpoints(
-                self.checkpointer, period=solver.CHECKPOINT_PERIOD, kept=solver.CHECKPOINTS_KEPT
-            ),
-            Evaluate(self._evaluate, self.checkpointer, period=self.cfg.TEST.EVAL_PERIOD),
+            save,
+            SaveOnSignal(save.save_now),
+            self._validate,
+            SeedEachStep(self.cfg.SEED),
         ]
         if comm.is_main_process():
             model, picture = self._captioner, Path(self.cfg.OUTPUT_DIR, "word_histogram.png")
@@ -189,7 +205,7 @@ class CaptionTrainer(DefaultTrainer):
     def build_train_loader(cls, cfg: CfgNode) -> TrainLoader:
         if not cfg.DATASETS.TRAIN:
             raise InputError("DATASETS.TRAIN names no data set.")
-        datasets = {name: load_dataset(name) for name in cfg.DATASETS.TRAIN}
+        datasets = _datasets(cfg, cfg.DATASETS.TRAIN)
         with_objects = datasets if datasets_with_objects(cfg) else {}
         return TrainLoader(
             list(datasets.values()),
@@ -203,7 +219,8 @@ class CaptionTrainer(DefaultTrainer):
 
     @classmethod
     def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> EvaluationLoader:
-        records, with_objects = load_dataset(dataset_name), cfg.MODEL.OBJECTS.IN_ENCODER
+        records = _datasets(cfg, [dataset_name])[dataset_name]
+        with_objects = cfg.MODEL.OBJECTS.IN_ENCODER
         return EvaluationLoader(
             records,
             CaptionMapper(cfg, is_train=False),
@@ -213,7 +230,15 @@ class CaptionTrainer(DefaultTrainer):
 
     @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
-        folder = Path(cfg.OUTPUT_DIR, dataset_name)
-        return DatasetEvaluators(
-            [SampleWriter(folder), DenseCaptionEvaluator(dataset_name, folder)]
-        )
+        folder = results_folder(cfg, dataset_name)
+        kind = ImageCaptionEvaluator if captions_whole_images(cfg) else DenseCaptionEvaluator
+        return DatasetEvaluators([SampleWriter(folder), kind(dataset_name, folder)])
+
+
+def results_folder(cfg: CfgNode, dataset_name: str) -> Path:
+    return Path(cfg.OUTPUT_DIR, as_file_name(dataset_name))
+
+
+def _datasets(cfg: CfgNode, names: Iterable[str]) -> dict[str, Records]:
+    boxes = not captions_whole_images(cfg)
+    return {name: load_dataset(name, cfg.DATASETS.IMAGE_ROOT, boxes=boxes) for name in names}

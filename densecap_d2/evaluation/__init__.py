@@ -1,4 +1,5 @@
 from .dense_evaluator import DenseCaptionEvaluator
-from .truth import true_images
+from .image_evaluator import ImageCaptionEvaluator
+from .truth import true_captions, true_images
 
-__all__ = ["DenseCaptionEvaluator", "true_images"]
+__all__ = ["DenseCaptionEvaluator", "ImageCaptionEvaluator", "true_captions", "true_images"]

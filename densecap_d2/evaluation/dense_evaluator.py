@@ -1,24 +1,19 @@
 import logging
-import tempfile
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from detectron2.evaluation import DatasetEvaluator
-from detectron2.utils import comm
-
 from ..data import load_dataset
-from ..data.predictions import parse_prediction, prediction_records, write_predictions
-from ..errors import MeteorError
+from ..data.predictions import parse_prediction
 from ..files import StrPath
 from ..metrics import Meteor, match_predictions, rare_word_recall, suspicions
 from ..text import tokenize
+from .base import SavingEvaluator
 from .truth import true_images
 
 logger = logging.getLogger(__name__)
 
 
-class DenseCaptionEvaluator(DatasetEvaluator):
+class DenseCaptionEvaluator(SavingEvaluator):
     """Dense-captioning mAP of "instances" that have `pred_boxes`, `scores` and `pred_captions`.
 
     `evaluate` returns {"dense_captions": {"mAP", "detection_mAP", "words_used",
@@ -36,50 +31,22 @@ class DenseCaptionEvaluator(DatasetEvaluator):
     ) -> None:
         """
         Args:
-            output_dir: where `predictions.json` is written before scoring starts. Without it, the
-                file is written to a temporary folder, which is kept if scoring fails.
+            output_dir: where `predictions.json` is written before scoring starts.
             protocol: "standard", or "lua" for the original evaluator's indexing slip.
         """
-        self._dataset_name = dataset_name
-        self._output_dir = output_dir
+        super().__init__(dataset_name, output_dir)
         self._protocol = protocol
-        self.reset()
-
-    def reset(self) -> None:
-        self._records: list[dict[str, Any]] = []
         self._model_vocabulary: Collection[str] | None = None
 
     def process(
         self, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]
     ) -> None:
-        for image, output in zip(inputs, outputs, strict=True):
-            found = output["instances"]
-            self._records += prediction_records(image, found)
-            self._model_vocabulary = getattr(found.pred_captions, "vocabulary", None)
+        super().process(inputs, outputs)
+        for output in outputs:
+            self._model_vocabulary = getattr(output["instances"].pred_captions, "vocabulary", None)
 
-    def evaluate(self) -> dict[str, dict[str, float]] | None:
-        shares = comm.gather(self._records)
-        if not comm.is_main_process():
-            return None
-        # Equal scores keep this order, which must not depend on the number of processes.
-        records = sorted((r for share in shares for r in share), key=lambda r: str(r["image_id"]))
-        folder = Path(self._output_dir or tempfile.mkdtemp(prefix="densecap-"))
-        path = folder / "predictions.json"
-        write_predictions(path, records)
-        try:
-            results = self._score(records)
-        except MeteorError as error:
-            raise MeteorError(
-                f"{error}\nThe predictions are saved. Score them with: "
-                f"densecap score --truth {self._dataset_name} --predictions {path}"
-            ) from None
-        if not self._output_dir:
-            path.unlink()
-            folder.rmdir()
-        return {"dense_captions": results}
-
-    def _score(self, records: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-        truth = true_images(load_dataset(self._dataset_name))
+    def _score(self, records: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+        truth = true_images(load_dataset(self._dataset_name, boxes=True))
         predictions = [parse_prediction(record) for record in records]
         for warning in suspicions(truth, predictions):
             logger.warning(warning)
@@ -92,10 +59,11 @@ class DenseCaptionEvaluator(DatasetEvaluator):
             self._model_vocabulary
             or (word for image in truth for phrase in image.phrases for word in tokenize(phrase))
         )
-        return {
+        figures = {
             "mAP": scores.mAP,
             "detection_mAP": scores.detection_mAP,
             "words_used": len(used),
             "vocabulary_used": 100 * len(used & vocabulary) / max(len(vocabulary), 1),
             "rare_word_recall": rare_word_recall(truth, matches),
         }
+        return {"dense_captions": figures}

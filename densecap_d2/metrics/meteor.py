@@ -1,45 +1,25 @@
 """METEOR 1.5 (Denkowski and Lavie 2014): the Java program that pycocoevalcap ships."""
 
 import contextlib
-import importlib.util
-import os
 import queue
-import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import IO, Self
 
-from ..errors import MeteorError
+from ..errors import JavaError
+from .java import JAVA_CURE, find_jar, java_command
 
 Pair = tuple[str, tuple[str, ...]]  # a caption and its references
 
-_JAVA_CURE = "Install one (conda-forge has openjdk), or set DENSECAP_JAVA to a java program."
 _PAIRS_A_LINE = 1000
 
 
 def find_meteor() -> list[str]:
     """The command that starts METEOR."""
-    spec = importlib.util.find_spec("pycocoevalcap")
-    folders = (spec and spec.submodule_search_locations) or ()
-    jars = [jar for folder in folders for jar in Path(folder).glob("meteor/meteor-1.5.jar")]
-    if not jars:
-        raise MeteorError("METEOR's jar is missing. Run: pip install pycocoevalcap")
-    if chosen := os.environ.get("DENSECAP_JAVA"):
-        if not (java := shutil.which(chosen)):
-            raise MeteorError(f"DENSECAP_JAVA is {chosen}, which is no program. METEOR needs Java.")
-    else:
-        # A conda environment's own Java is not on PATH unless the environment is activated.
-        homes = [sys.prefix, f"{sys.prefix}/lib/jvm", os.environ.get("JAVA_HOME")]
-        places = [f"{home}/bin" for home in homes if home] + os.get_exec_path()
-        if not (java := shutil.which("java", path=os.pathsep.join(places))):
-            raise MeteorError(f"METEOR needs a Java runtime, and none was found. {_JAVA_CURE}")
-    # The language decides how Java writes numbers and lowers letters.
-    options = ["-Xmx2G", "-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US"]
-    return [java, *options, "-jar", str(jars[0]), "-", "-", "-stdio", "-l", "en", "-norm"]
+    program = ["-Xmx2G", "-jar", str(find_jar("meteor/meteor-1.5.jar"))]
+    return [*java_command("METEOR"), *program, "-", "-", "-stdio", "-l", "en", "-norm"]
 
 
 class Meteor:
@@ -69,6 +49,10 @@ class Meteor:
             scores += self._evaluate(statistics[start : start + _PAIRS_A_LINE])[:-1]
         by_pair = dict(zip(distinct, scores, strict=True))
         return [by_pair[pair] for pair in pairs]
+
+    def corpus_score(self, pairs: Sequence[Pair]) -> float:
+        """The score of the summed statistics, which is not the mean of the sentences' scores."""
+        return self._evaluate(self._statistics(pairs))[-1]
 
     def close(self) -> None:
         if self._process is not None:
@@ -109,7 +93,7 @@ class Meteor:
             )
         except OSError as error:
             self._complaints.close()
-            raise MeteorError(f"{self._command[0]} cannot be run: {error}. {_JAVA_CURE}") from None
+            raise JavaError(f"{self._command[0]} cannot be run: {error}. {JAVA_CURE}") from None
         assert process.stdin
         assert process.stdout
         self._process, self._stdin = process, process.stdin
@@ -127,11 +111,11 @@ class Meteor:
             raise self._failure(f"answered {answer[:200]!r} in place of a number")
         return answer
 
-    def _failure(self, cause: str) -> MeteorError:
+    def _failure(self, cause: str) -> JavaError:
         self._complaints.seek(0)
         said = self._complaints.read(2000).decode(errors="replace").strip()
         self.close()
-        return MeteorError(
+        return JavaError(
             f"METEOR's Java process ({self._command[0]}) {cause}. It needs 2 GB of memory."
             + (f" Java said:\n{said}" if said else "")
         )

@@ -1,6 +1,6 @@
 from .backbone import FrozenTrunk, TimmTrunk
 from .etdc import ETDCROIHeads
-from .meta_arch import Captioner, DenseCaptioner
+from .meta_arch import Captioner, DenseCaptioner, ImageCaptioner, captions_whole_images
 from .objects import ObjectExtractor
 
 __all__ = [
@@ -8,6 +8,8 @@ __all__ = [
     "DenseCaptioner",
     "ETDCROIHeads",
     "FrozenTrunk",
+    "ImageCaptioner",
     "ObjectExtractor",
     "TimmTrunk",
+    "captions_whole_images",
 ]

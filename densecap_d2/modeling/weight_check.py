@@ -7,7 +7,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from ..config import lookup
+from ..config import leaves
 from ..errors import WeightsError
 from .text_buffer import read_text, text_buffer, write_text
 
@@ -16,8 +16,8 @@ _RECORD_BYTES = 8192
 
 
 def settings_of(cfg: CfgNode, keys: Iterable[str]) -> dict[str, Any]:
-    """The values of `keys`, as they come back from a checkpoint."""
-    return dict(json.loads(json.dumps({key: lookup(cfg, key) for key in keys})))
+    """The values of `keys` and of all keys under them, as they come back from a checkpoint."""
+    return dict(json.loads(json.dumps(dict(pair for key in keys for pair in leaves(cfg, key)))))
 
 
 class WeightCheck(nn.Module):
@@ -37,16 +37,18 @@ class WeightCheck(nn.Module):
 
     def require_complete(self) -> None:
         """Raise unless the last load filled every tensor, from a model with the same settings."""
-        if self.differences:
-            raise WeightsError(f"The checkpoint does not fit the config: {self.describe()}.")
+        self.require_same_settings()
         if self.missing:
             raise WeightsError(
                 f"The checkpoint lacks {len(self.missing)} of the model's tensors, or has them in "
                 f"another shape: {', '.join(self.missing[:4])}. Use the config.yaml of its run."
             )
 
-    def describe(self) -> str:
-        return "; ".join(self.differences)
+    def require_same_settings(self) -> None:
+        if self.differences:
+            raise WeightsError(
+                f"The checkpoint does not fit the config: {'; '.join(self.differences)}."
+            )
 
     def accept(self) -> None:
         """Training makes whatever was loaded, such as a trunk alone, into this model's weights."""

@@ -1,5 +1,5 @@
 from .beam import beam_search
 from .decoding import Decoding, Found
-from .greedy import greedy_search
+from .single import greedy_search, log_likelihoods, sample_search
 
-__all__ = ["Decoding", "Found", "beam_search", "greedy_search"]
+__all__ = ["Decoding", "Found", "beam_search", "greedy_search", "log_likelihoods", "sample_search"]

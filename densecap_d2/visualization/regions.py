@@ -21,7 +21,7 @@ def draw_regions(
     """
     Args:
         pixels: (height, width, 3), RGB.
-        boxes: x1, y1, x2, y2 in its pixels, the most important first.
+        boxes: x1, y1, x2, y2 in its pixels, the most important first; none for captions of it all.
     """
     photo, scale = fitted(pixels, _LONG_SIDE)
     wrapped = [wrap(caption, font(17), _TEXT_WIDTH) for caption in captions]
@@ -40,9 +40,10 @@ def draw_regions(
     pen = ImageDraw.Draw(picture)
     tags: list[tuple[float, float]] = []
     top = _GAP
-    for index, (box, lines) in enumerate(zip(corners, wrapped, strict=True)):
+    for index, box in enumerate(corners):
         tags.append(_free_corner(box, tags))
         _draw_tag(pen, tags[-1], index)
+    for index, lines in enumerate(wrapped):
         _draw_tag(pen, (photo.width + _GAP, top), index)
         for line in lines:
             pen.text((photo.width + _TAG + 2 * _GAP, top + 2), line, INK, font(17))

@@ -11,7 +11,9 @@ pytestmark = pytest.mark.usefixtures("warm_meteor")
 
 
 def score(capsys, truth, predictions, *flags):
-    status = main(["score", "--truth", str(truth), "--predictions", str(predictions), *map(str, flags)])
+    status = main(
+        ["score", "--truth", str(truth), "--predictions", str(predictions), *map(str, flags)]
+    )
     return status, *capsys.readouterr()
 
 
@@ -39,7 +41,9 @@ def test_the_truth_may_be_a_data_sets_name(perfect, tmp_path, capsys):
     assert (status, out.splitlines()[0], err) == (0, "mAP: 100.00", "")
 
 
-def test_suspicious_predictions_are_scored_with_a_warning_on_standard_error(perfect, tmp_path, capsys):
+def test_suspicious_predictions_are_scored_with_a_warning_on_standard_error(
+    perfect, tmp_path, capsys
+):
     halved = [p | {"bbox": [value / 2 for value in p["bbox"]]} for p in perfect]
     path = write_json(tmp_path / "found.json", [*halved, perfect[0] | {"image_id": "elsewhere"}])
     status, out, err = score(capsys, "tiny", path, "--json")
@@ -66,3 +70,40 @@ def test_bad_input_ends_with_status_2_and_one_line(perfect, tmp_path, capsys):
     assert (status, out) == (2, "")
     assert err.endswith("found.json, prediction 3: score is nan, not a number.\n")
     assert score(capsys, tmp_path / "absent.json", tmp_path / "found.json")[0] == 2
+
+
+def test_whole_image_scores_equal_those_that_coco_published(real_data, capsys):
+    folder = real_data("../scoring/coco_captions")
+    status, out, _ = score(capsys, folder / "references.json", folder / "candidates.json", "--json")
+    published = json.loads((folder / "expected.json").read_text())
+    expected = [*published["Bleu"], *(published[name] for name in ("METEOR", "ROUGE_L", "CIDEr"))]
+    assert status == 0
+    np.testing.assert_allclose(list(json.loads(out).values()), 100 * np.array(expected), 0, 1e-6)
+
+
+def test_an_image_may_have_only_one_whole_image_caption(tiny_scenes, perfect, tmp_path, capsys):
+    twice = [{"image_id": 0, "caption": "a"}, {"image_id": "0", "caption": "b"}]
+    for predictions, cause in ((twice, "2: 0 has a caption already"), (perfect, "1: it has a box")):
+        status, _, err = score(
+            capsys, "tiny_captions", write_json(tmp_path / "p.json", predictions)
+        )
+        assert status == 2
+        assert f"p.json, prediction {cause}" in err
+
+
+def test_a_table_scores_as_the_json_does_and_no_odd_region_is_dropped(perfect, tmp_path, capsys):
+    rows = [f"{p['image_id']}.png;{';'.join(map(str, p['bbox']))};{p['caption']}" for p in perfect]
+    lines = [
+        "file_name;x;y;width;height;caption",
+        *rows,
+        "0.png;5;5;0;0;no area",
+        "0.png;900;9;9;9;",
+    ]
+    (tmp_path / "truth.csv").write_text("\r\n".join(lines), encoding="utf-16")
+    predictions = write_json(tmp_path / "found.json", perfect)
+    clean, odd = (
+        json.loads(score(capsys, truth, predictions, "--json")[1])
+        for truth in ("tiny", tmp_path / "truth.csv")
+    )
+    assert odd["merged_regions"] == clean["merged_regions"] + 2
+    assert 95 < odd["mAP"] < clean["mAP"]

@@ -12,10 +12,14 @@ from ..helpers import write_json
 
 def test_flickr8k_has_its_published_size_and_a_slice_of_train_for_choosing_settings(real_data):
     real_data("flickr8k")
-    sets = {part: load_dataset(f"flickr8k_regions_{part}") for part in ("train", "val", "fit", "dev")}
+    sets = {
+        part: load_dataset(f"flickr8k_regions_{part}") for part in ("train", "val", "fit", "dev")
+    }
     sizes = [(len(sets[p]), sum(len(r["annotations"]) for r in sets[p])) for p in ("train", "val")]
     assert sizes == [(6091, 61509), (1000, 10233)]
-    assert sorted([*sets["fit"].image_ids, *sets["dev"].image_ids]) == sorted(sets["train"].image_ids)
+    assert sorted([*sets["fit"].image_ids, *sets["dev"].image_ids]) == sorted(
+        sets["train"].image_ids
+    )
 
 
 def test_visual_genome_follows_the_densecap_split_and_finds_each_image(visual_genome):
@@ -32,7 +36,9 @@ def test_both_releases_read_alike_and_vg_coco_keeps_the_images_with_a_coco_id(
     for version in ("v1.0", "v1.2"):
         source = real_data(f"visual_genome_sample/{version}")
         (root / version).mkdir(parents=True)
-        shutil.copyfile(source / "region_descriptions.json", root / version / "region_descriptions.json")
+        shutil.copyfile(
+            source / "region_descriptions.json", root / version / "region_descriptions.json"
+        )
         images = json.loads((source / "image_data.json").read_text())
         images[1]["coco_id"] = 33
         write_json(root / version / "image_data.json", images)
@@ -55,7 +61,9 @@ def test_grits_files_are_read_from_where_grit_keeps_them(scenes_folder, tmp_path
     assert read_image(load_dataset("vg_grit_test")[11]["file_name"]).shape == (128, 128, 3)
 
 
-@pytest.mark.parametrize("name", ["vg_v1.0_val", "vg_coco_test", "vg_grit_train", "flickr8k_regions_val"])
+@pytest.mark.parametrize(
+    "name", ["vg_v1.0_val", "vg_coco_test", "vg_grit_train", "flickr8k_regions_val"]
+)
 def test_a_missing_file_says_where_it_was_expected_and_where_to_get_it(name, tmp_path, monkeypatch):
     monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
     with pytest.raises(FileNotFoundError, match=rf"{tmp_path}.*\.json does not exist.*https://"):

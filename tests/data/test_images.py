@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from densecap_d2 import DenseCapError
-from densecap_d2.data import read_image
+from densecap_d2.data import CaptionMapper, read_image
+
+from ..helpers import tiny_config, tiny_model
 
 RED = Image.new("RGB", (6, 4), (200, 0, 0))
 
@@ -44,3 +48,36 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, kept, cause):
         path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(DenseCapError, match=rf"bad\.jpg.*{cause}"):
         read_image(path)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 5000), (5000, 1)])
+def test_the_thinnest_images_pass_through_the_mapper_and_the_model(tmp_path, size):
+    Image.new("RGB", size).save(tmp_path / "thin.png")
+    mapped = CaptionMapper(tiny_config(), is_train=False)({"file_name": tmp_path / "thin.png"})
+    assert tiny_model()([mapped])[0]["instances"].image_size == size[::-1]
+
+
+def test_the_limit_on_pixels_is_ours_and_pillows_is_left_as_it_was(tmp_path, monkeypatch):
+    RED.save(tmp_path / "red.tiff")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2)
+    assert read_image(tmp_path / "red.tiff").shape == (4, 6, 3)
+    (tmp_path / "huge.pgm").write_bytes(b"P5 20000 13000 255 ")
+    with pytest.raises(DenseCapError, match=r"huge\.pgm.*250,000,000 pixels"):
+        read_image(tmp_path / "huge.pgm")
+    assert Image.MAX_IMAGE_PIXELS == 2
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(st.sampled_from(["png", "jpg", "gif", "webp", "tiff", "bmp"]), st.data())
+def test_a_damaged_image_gives_pixels_or_an_error_with_its_name(tmp_path, ending, data):
+    path = tmp_path / f"damaged.{ending}"
+    RED.save(path)
+    content = bytearray(path.read_bytes())
+    place = data.draw(st.integers(0, len(content) - 1))
+    content[place : place + data.draw(st.integers(1, 4))] = data.draw(st.binary(max_size=1))
+    path.write_bytes(content)
+    try:
+        outcome = read_image(path).shape[2]
+    except DenseCapError as error:
+        outcome = str(error)
+    assert outcome == 3 or "damaged." in outcome

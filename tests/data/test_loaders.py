@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from densecap_d2.data import EvaluationLoader, TrainLoader
+from densecap_d2.data.images import ImageError
 from densecap_d2.errors import InputError
 
 
@@ -13,7 +14,7 @@ def records(count, bad=()):
 
 def mapper(record):
     if record["bad"]:
-        raise InputError(f"{record['id']}.jpg is broken")
+        raise ImageError(f"{record['id']}.jpg is broken")
     return {"image": record["id"], "augmentation": np.random.rand()}
 
 

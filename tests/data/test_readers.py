@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from densecap_d2 import DenseCapError
-from densecap_d2.data import json_file, read_regions
+from densecap_d2.data import json_file, read_annotations
 from densecap_d2.data.predictions import read_predictions
 
 from ..helpers import write_json
@@ -52,29 +52,33 @@ def either_parser(request, monkeypatch):
 
 @pytest.mark.parametrize("content", [VISUAL_GENOME, COCO], ids=["visual genome", "coco"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-def test_each_format_and_encoding_gives_the_same_records(tmp_path, either_parser, content, encoding):
+def test_each_format_and_encoding_gives_the_same_records(
+    tmp_path, either_parser, content, encoding
+):
     text = json.dumps(content, ensure_ascii=False, indent=1).replace("\n", "\r\n")
     (tmp_path / "regions.json").write_bytes(text.encode(encoding))
-    assert list(read_regions(tmp_path / "regions.json")) == EXPECTED
+    assert list(read_annotations(tmp_path / "regions.json")) == EXPECTED
 
 
 def test_an_error_names_the_file_the_place_and_the_cause(tmp_path, either_parser):
     content = copy.deepcopy(VISUAL_GENOME)
     content[0]["regions"][1]["width"] = "12,5 px"
-    message = r'regions.json, image 1 \(id 7\), region 2: width is "12,5 px", not a number'
+    message = r'regions.json, record 1: id 7, region 2: width is "12,5 px", not a number'
     with pytest.raises(DenseCapError, match=message):
-        read_regions(write_json(tmp_path / "regions.json", content))
+        read_annotations(write_json(tmp_path / "regions.json", content))
 
 
 def test_a_download_that_was_cut_short_is_refused(tmp_path, either_parser):
     (tmp_path / "regions.json").write_text(json.dumps(VISUAL_GENOME)[:-20])
     with pytest.raises(DenseCapError, match=r"regions.json, (line 1|after record).*not valid JSON"):
-        read_regions(tmp_path / "regions.json")
+        read_annotations(tmp_path / "regions.json")
 
 
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
-    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from(["id", "x"]), inner),
+    lambda inner: (
+        st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from(["id", "x"]), inner)
+    ),
     max_leaves=5,
 )
 
@@ -95,7 +99,7 @@ def spoiled(draw, value):
 
 @pytest.mark.parametrize(
     ("reader", "content"),
-    [(read_regions, VISUAL_GENOME), (read_regions, COCO), (read_predictions, PREDICTIONS)],
+    [(read_annotations, VISUAL_GENOME), (read_annotations, COCO), (read_predictions, PREDICTIONS)],
 )
 @given(data=st.data())
 def test_a_spoiled_file_gives_records_or_an_error_with_its_name(

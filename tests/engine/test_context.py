@@ -41,7 +41,9 @@ def test_stored_context_equals_context_made_on_the_fly(tmp_path, detector):
     assert objects > 12
 
 
-def test_default_predictor_runs_the_detector_itself_and_no_checkpoint_holds_it(tmp_path, tiny_scenes):
+def test_default_predictor_runs_the_detector_itself_and_no_checkpoint_holds_it(
+    tmp_path, tiny_scenes
+):
     options = CONTEXT | detectron2_detector(tmp_path) | {"OUTPUT_DIR": str(tmp_path / "run")}
     assert main(["context", *tiny_arguments(options)]) == 0
     model = train(tiny_config(options)).model.eval()
@@ -100,7 +102,9 @@ def test_a_stale_or_damaged_store_is_refused_until_it_is_made_again(tmp_path, ti
         shutil.copy(folder / "1.png", folder / "0.png")
     else:
         (StorePlan(cfg, "copy").folder / "records").write_bytes(b"short")
-    cause = {"weights": "CLASSIFIER_WEIGHTS changed", "image": "images changed"}.get(change, "short")
+    cause = {"weights": "CLASSIFIER_WEIGHTS changed", "image": "images changed"}.get(
+        change, "short"
+    )
     with pytest.raises(DenseCapError, match=f"{cause}.*densecap context"):
         StorePlan(cfg, "copy").open()
     StorePlan(cfg, "copy").fill()
@@ -133,12 +137,16 @@ def test_a_coco_results_file_gives_its_best_objects_by_name(tmp_path):
     assert pickle.loads(pickle.dumps(store))._records is None
 
     write_json(path, [found[0] | {"category_id": 12}])
-    with pytest.raises(DenseCapError, match=r"found\.json, detection 1: category_id 12 has no name"):
+    with pytest.raises(
+        DenseCapError, match=r"found\.json, detection 1: category_id 12 has no name"
+    ):
         StorePlan(cfg, "tiny").fill()
 
 
 def test_a_store_of_a_later_format_is_refused():
     folder = StorePlan(tiny_config(), "tiny").open().folder
-    write_json(folder / "header.json", json.loads((folder / "header.json").read_text()) | {"format": 9})
+    write_json(
+        folder / "header.json", json.loads((folder / "header.json").read_text()) | {"format": 9}
+    )
     with pytest.raises(DenseCapError, match=r"format 9.*Upgrade"):
         ContextStore(folder)

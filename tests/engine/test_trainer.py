@@ -89,7 +89,9 @@ def test_a_new_run_does_not_overwrite_an_old_one(tmp_path):
 def test_the_best_weights_are_kept_across_a_failed_evaluation_and_a_resume(tmp_path, monkeypatch):
     scores = iter([3.0, 7.0, None, 5.0, 6.0])
     monkeypatch.setattr(CaptionTrainer, "test", lambda *_: {"task": {"mAP": next(scores) + 0}})
-    cfg = config(tmp_path, {"SOLVER.MAX_ITER": 5, "TEST.EVAL_PERIOD": 1, "SOLVER.CHECKPOINT_PERIOD": 1})
+    cfg = config(
+        tmp_path, {"SOLVER.MAX_ITER": 5, "TEST.EVAL_PERIOD": 1, "SOLVER.CHECKPOINT_PERIOD": 1}
+    )
     crash_at(3, cfg)
     train(cfg, resume=True)
     best = torch.load(tmp_path / "model_best.pth", weights_only=True)
@@ -157,7 +159,7 @@ def test_the_optimiser_slows_the_trunk_and_clips_all_gradients_together():
 def test_mixed_precision_and_cuda_are_kept_only_where_there_is_a_gpu(monkeypatch, gpu):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
     cfg = fit_to_machine(tiny_config({"MODEL.DEVICE": "cuda"}))
-    assert (cfg.MODEL.DEVICE, cfg.SOLVER.AMP.ENABLED) == (("cuda", True) if gpu else ("cpu", False))
+    assert (("cuda", True) if gpu else ("cpu", False)) == (cfg.MODEL.DEVICE, cfg.SOLVER.AMP.ENABLED)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

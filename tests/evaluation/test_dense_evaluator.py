@@ -8,7 +8,7 @@ from detectron2.evaluation import COCOEvaluator, DatasetEvaluators, inference_on
 from detectron2.structures import Boxes, BoxMode, Instances
 from detectron2.utils.visualizer import Visualizer
 
-from densecap_d2 import CaptionTrainer, Captions, DenseCapError, DenseCaptionEvaluator
+from densecap_d2 import Captions, CaptionTrainer, DenseCapError, DenseCaptionEvaluator
 from densecap_d2.data import load_dataset, read_image
 from densecap_d2.data.mapper import corners_of
 
@@ -45,7 +45,10 @@ def test_the_truth_scores_100_beside_detectron2s_coco_evaluator(loader, warm_met
 
 def test_our_models_output_suits_the_evaluators_and_the_visualizer(loader, warm_meteor, tmp_path):
     model = tiny_model()
-    evaluators = [DenseCaptionEvaluator("tiny", tmp_path), COCOEvaluator("tiny", output_dir=str(tmp_path))]
+    evaluators = [
+        DenseCaptionEvaluator("tiny", tmp_path),
+        COCOEvaluator("tiny", output_dir=str(tmp_path)),
+    ]
     results = inference_on_dataset(model, loader, evaluators)
     saved = json.loads((tmp_path / "predictions.json").read_text())
     assert list(saved[0]) == ["image_id", "file_name", "bbox", "score", "caption"]
@@ -63,7 +66,9 @@ def test_our_models_output_suits_the_evaluators_and_the_visualizer(loader, warm_
 def test_plain_dicts_with_corner_boxes_serve_as_the_truth(loader, warm_meteor):
     records = list(load_dataset("tiny"))
     for record in records:
-        for region, box in zip(record["annotations"], corners_of(record["annotations"]), strict=True):
+        for region, box in zip(
+            record["annotations"], corners_of(record["annotations"]), strict=True
+        ):
             region.update(bbox=box.tolist(), bbox_mode=BoxMode.XYXY_ABS)
     DatasetCatalog.register("plain", lambda: records)
     results = inference_on_dataset(oracle, loader, DenseCaptionEvaluator("plain"))

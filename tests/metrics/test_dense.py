@@ -33,7 +33,9 @@ def iou(a, b):
 def literal_merge(image):
     left, merged = list(range(len(image.boxes))), []
     while left:
-        near = [[j for j in left if i == j or iou(image.boxes[i], image.boxes[j]) >= 0.7] for i in left]
+        near = [
+            [j for j in left if i == j or iou(image.boxes[i], image.boxes[j]) >= 0.7] for i in left
+        ]
         group = max(near, key=len)
         merged.append((sum(image.boxes[group]) / len(group), [image.phrases[j] for j in group]))
         left = [i for i in left if i not in group]
@@ -81,7 +83,11 @@ def image(image_id, regions):
     return TrueImage(image_id, boxes, [phrase for _, phrase in regions])
 
 
-@given(st.tuples(REGIONS.filter(len), REGIONS, REGIONS), PREDICTIONS, st.sampled_from(["standard", "lua"]))
+@given(
+    st.tuples(REGIONS.filter(len), REGIONS, REGIONS),
+    PREDICTIONS,
+    st.sampled_from(["standard", "lua"]),
+)
 def test_scores_equal_the_protocol_followed_step_by_step(regions, predictions, protocol):
     truth = [image(*numbered) for numbered in enumerate(regions)]
     scores = match_predictions(truth, predictions, word_overlap, protocol).scores()

@@ -8,14 +8,16 @@ DOG = ("a dog runs", ("a cat", "a dog runs"))
 
 def test_a_caption_is_scored_against_its_best_reference_with_stems_and_synonyms(meteor):
     same, unrelated, stem, synonym = meteor.sentence_scores(
-        [DOG, ("ferry", ("dog",)), ("dogs", ("dog",)), ("sofa", ("couch",))]
+        [DOG, ("ferry", ("dog",)), ("red dogs", ("red dog",)), ("sofa", ("couch",))]
     )
     assert (same, unrelated) == (1, 0)
-    assert 0 < stem < 1
+    assert 0.5 < stem < 1
     assert 0 < synonym < 1
 
 
-@pytest.mark.parametrize("odd", ["", "|||", "a ||| b", "a\nb", "a\rb", "a\u2028b", "犬 🐕", "\ud800"])
+@pytest.mark.parametrize(
+    "odd", ["", "|||", "a ||| b", "a\nb", "a\rb", "a\u2028b", "犬 🐕", "\ud800"]
+)
 def test_odd_text_does_not_shift_the_scores_after_it(meteor, odd):
     scores = meteor.sentence_scores([(odd, ("dog",)), ("dog", (odd,)), ("dog", (odd, "dog")), DOG])
     assert scores == [0, 0, 1, 1]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from densecap_d2.data import load_dataset, read_regions
+from densecap_d2.data import load_dataset, read_annotations
 from densecap_d2.data.predictions import read_predictions
 from densecap_d2.evaluation import true_images
 from densecap_d2.metrics import Prediction, suspicions
@@ -26,7 +26,7 @@ def sound(request, real_data, tiny_scenes):
             for box in image.boxes
         ]
     folder = real_data(f"../scoring/{request.param}")
-    truth = true_images(read_regions(folder / "region_descriptions.json"))
+    truth = true_images(read_annotations(folder / "region_descriptions.json"))
     return truth, read_predictions(folder / "predictions.json")
 
 
@@ -41,13 +41,17 @@ def test_sound_boxes_raise_no_suspicion(sound):
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_a_mistake_in_the_boxes_is_named(sound, mistake):
     truth, predictions = sound
-    (warning,) = about_boxes(truth, [p._replace(box=MISTAKES[mistake](*p.box)) for p in predictions])
+    (warning,) = about_boxes(
+        truth, [p._replace(box=MISTAKES[mistake](*p.box)) for p in predictions]
+    )
     assert mistake in warning
 
 
 def test_unknown_and_absent_images_are_named(sound):
     truth, predictions = sound
-    unknown, absent = suspicions(truth, [p._replace(image_id=f"{p.image_id}.jpg") for p in predictions])
+    unknown, absent = suspicions(
+        truth, [p._replace(image_id=f"{p.image_id}.jpg") for p in predictions]
+    )
     assert "unknown images" in unknown
     assert f"{predictions[0].image_id}.jpg" in unknown
     assert "have no prediction" in absent

@@ -46,7 +46,9 @@ def encode(encoder, tokens):
     """Eq. 1 for one region: every layer's output."""
     outputs = []
     for layer in encoder.layers:
-        omega = [phi(layer.after_attention, multi_head(layer.attention, f, tokens), f) for f in tokens]
+        omega = [
+            phi(layer.after_attention, multi_head(layer.attention, f, tokens), f) for f in tokens
+        ]
         tokens = [feed_forward(layer, o) for o in omega]
         outputs.append(tokens)
     return outputs
@@ -60,7 +62,9 @@ def decode(decoder, captions, encoded):
     for index, layer in enumerate(decoder.layers):
         delta = [
             [
-                phi(layer.after_self_attention, multi_head(layer.self_attention, x, row[: t + 1]), x)
+                phi(
+                    layer.after_self_attention, multi_head(layer.self_attention, x, row[: t + 1]), x
+                )
                 for t, x in enumerate(row)
             ]
             for row in s

@@ -15,7 +15,7 @@ with_and_without_tcm = pytest.mark.parametrize("tcm", [True, False])
 
 
 def make(tcm, counts=COUNTS):
-    """A caption head, the encoder's input for `counts` regions an image, and what it makes of it."""
+    """A caption head, the encoder's input for `counts` regions an image, and its output."""
     head = tiny_model({"MODEL.TCM.ENABLED": tcm}).roi_heads.caption_head.requires_grad_(False)
     for name, weight in head.named_parameters():
         if "norm" in name:
@@ -123,6 +123,10 @@ def test_no_word_depends_on_a_later_word_of_any_region(position):
 @with_and_without_tcm
 def test_a_neighbours_words_change_a_caption_with_tcm_and_not_without(tcm):
     head, _, regions = make(tcm)
+    # With random weights a decoder would only repeat its last word, whatever it reads.
+    for name, weight in head.named_parameters():
+        if "tcm.attention.out.weight" in name:
+            weight *= 4
 
     def written_beside(neighbour):
         decoding = CachedDecoding(head.decoder, regions, 6)

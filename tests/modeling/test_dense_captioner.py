@@ -136,7 +136,10 @@ def test_every_phrase_of_a_shared_box_is_sampled_with_a_box_that_overlaps_it():
 @pytest.mark.parametrize(
     "options",
     [
-        {"MODEL.TRUNK.NAME": "build_resnet_backbone", "MODEL.RESNETS.OUT_FEATURES": ["res4", "res5"]},
+        {
+            "MODEL.TRUNK.NAME": "build_resnet_backbone",
+            "MODEL.RESNETS.OUT_FEATURES": ["res4", "res5"],
+        },
         {
             "MODEL.BACKBONE.NAME": "build_resnet_backbone",
             "MODEL.RESNETS.OUT_FEATURES": ["res4"],

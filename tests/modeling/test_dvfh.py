@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from densecap_d2 import get_config
-from densecap_d2.data import count_words, load_dataset
+from densecap_d2.data import load_dataset, survey
 from densecap_d2.data.detections import COCO_NAMES
 from densecap_d2.modeling.etdc.dvfh import Resampler
 from densecap_d2.modeling.etdc.frequency_rules import LiteralRule, QuantileRule
@@ -34,7 +34,9 @@ def test_the_literal_rule_on_values_worked_out_by_hand():
     assert not rule.object_is_infrequent(np.array([99]), 1.0)
 
 
-@given(st.lists(st.integers(1, 5000), min_size=3, max_size=9), st.integers(1, 3), st.floats(0.05, 1))
+@given(
+    st.lists(st.integers(1, 5000), min_size=3, max_size=9), st.integers(1, 3), st.floats(0.05, 1)
+)
 def test_the_literal_rule_equals_eq_8_and_9_as_printed(bank, length, confidence):
     f = [1 + count for count in bank]
     f_max, f_m = max(f), statistics.median(f)
@@ -98,7 +100,11 @@ def test_dvfh_judges_by_what_was_trained_on_and_svfh_by_the_training_set(static,
     module = resampler(rule=LiteralRule, static=static, warmup_steps=2)
     objects = random_objects(["yak"])
     fired = [step(module, ["a dog man red"] * 2, objects).objects != [-1, -1] for _ in range(3)]
-    assert fired == [static, static, static]  # dynamic: the four words are the median, so "infrequent"
+    assert fired == [
+        static,
+        static,
+        static,
+    ]  # dynamic: the four words are the median, so "infrequent"
     fired = [step(module, ["a dog"] * 2, objects).objects != [-1, -1] for _ in range(12)]
     assert fired[1]
     assert fired[-1] == static
@@ -125,12 +131,16 @@ def default_rule_on(counts):
     def of(text):
         return np.array([counts[word] for word in tokenize(text)])
 
-    return rule, of, {name for name in COCO_NAMES.values() if rule.object_is_infrequent(of(name), 0.9)}
+    return (
+        rule,
+        of,
+        {name for name in COCO_NAMES.values() if rule.object_is_infrequent(of(name), 0.9)},
+    )
 
 
 def test_on_flickr8k_the_default_rule_picks_rare_classes_and_leaves_common_ones(real_data):
     real_data("flickr8k")
-    *_, rare = default_rule_on(count_words(load_dataset("flickr8k_regions_train"), 15))
+    *_, rare = default_rule_on(survey(load_dataset("flickr8k_regions_train"), 15).words)
     assert {"handbag", "umbrella", "giraffe", "fire hydrant"} <= rare
     assert not {"dog", "person"} & rare
 

@@ -38,13 +38,17 @@ def test_object_tokens_equal_eq_5(merge):
     assert present.sum(1).tolist() == [3, 3, 5]
 
     w_c = torch.cat([merge.object_feature.weight, merge.object_geometry.weight], dim=1)
-    for row, (region, found) in enumerate(zip(torch.cat(boxes), [*objects[:1], *objects], strict=True)):
+    for row, (region, found) in enumerate(
+        zip(torch.cat(boxes), [*objects[:1], *objects], strict=True)
+    ):
         image_token = merge.image(found.image_feature) + literal.position(0, 8)
         torch.testing.assert_close(tokens[row, 0], image_token)
         for index in range(len(found)):
             c = torch.cat([found.features[index], geometry(region, found.boxes[index])])
             aligned = w_c @ c + merge.object_feature.bias
-            torch.testing.assert_close(tokens[row, 2 + index], aligned + literal.position(2 + index, 8))
+            torch.testing.assert_close(
+                tokens[row, 2 + index], aligned + literal.position(2 + index, 8)
+            )
 
 
 def test_a_swapped_region_gets_its_objects_feature(merge):

@@ -1,12 +1,13 @@
 import itertools
 import zlib
+from collections import Counter
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from densecap_d2.search import beam_search, greedy_search
+from densecap_d2.search import beam_search, greedy_search, log_likelihoods, sample_search
 from densecap_d2.text import END, FIRST_WORD, PAD, START, UNKNOWN
 
 CPU = torch.device("cpu")
@@ -77,3 +78,14 @@ def test_captions_are_words_then_an_end_whatever_the_model_prefers(seed, beams, 
         assert row.tolist() == [*words, END, PAD, PAD, PAD][:4]
         expected = language.mean_log_probability(seed, number, unpadded(row))
         assert found.log_probability[number] == pytest.approx(expected, abs=1e-4)
+
+
+def test_captions_are_sampled_as_often_as_their_likelihood_says():
+    language = RandomLanguage(5, 1, beams=3000, words=2)
+    found = sample_search(language, 3000, max_words=2, device=CPU)
+    counts = Counter(map(tuple, found.tokens.tolist()))
+    assert len(counts) >= 4
+    for tokens, count in counts.items():
+        logits = torch.stack([language.scores((5, 0, START, *tokens[:i])) for i in range(2)])
+        likelihood = log_likelihoods(logits[None], torch.tensor([tokens])).exp()
+        assert count / 3000 == pytest.approx(float(likelihood), abs=0.03)

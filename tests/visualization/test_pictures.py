@@ -30,7 +30,18 @@ def test_wrapping_loses_no_letter_and_keeps_to_the_width():
 def test_plots_show_their_numbers_and_take_any_text(tmp_path):
     table = np.arange(30).reshape(5, 6)
     figure = plot_average_precision({ODD[0]: table, "other": table + 1})
-    assert [line.get_ydata()[0] for line in figure.axes[0].lines] == [0, 6, 12, 18, 24, 1, 7, 13, 19, 25]
+    assert [line.get_ydata()[0] for line in figure.axes[0].lines] == [
+        0,
+        6,
+        12,
+        18,
+        24,
+        1,
+        7,
+        13,
+        19,
+        25,
+    ]
     figure.savefig(tmp_path / "precision.png")
 
     figure = plot_word_histogram(["a", ODD[0], "same"], [90, 1, 5], [80, 11, 5])

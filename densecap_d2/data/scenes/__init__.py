@@ -1,6 +1,6 @@
 """The built-in data set: seeded scenes of coloured shapes, which need no download."""
 
-from .dataset import SPLITS, load_regions, write_scenes
+from .dataset import SPLITS, load, write_scenes
 from .scene import generate_scene
 
-__all__ = ["SPLITS", "generate_scene", "load_regions", "write_scenes"]
+__all__ = ["SPLITS", "generate_scene", "load", "write_scenes"]

@@ -9,8 +9,8 @@ from typing import Any
 import cv2
 
 from ...files import cache_root, write_atomically
-from ..readers import read_regions
-from ..table import RegionTable
+from ..formats import read_annotations
+from ..table import AnnotationTable
 from .scene import SIDE, generate_scene
 
 logger = logging.getLogger(__name__)
@@ -20,18 +20,23 @@ SPLITS = {"train": (1, 6000), "dev": (2, 200), "val": (3, 200)}
 _FOLDER = "scenes-1"  # count it up when the generator changes
 
 
-def load_regions(split: str) -> RegionTable:
+def load(split: str, kind: str) -> AnnotationTable:
+    """
+    Args:
+        kind: "regions" or "captions".
+    """
     folder = cache_root() / _FOLDER / split
     if not (folder / "regions.json").exists():
         logger.info("Generating the scenes in %s", folder)
         write_scenes(folder, *SPLITS[split])
-    return replace(read_regions(folder / "regions.json"), image_root=str(folder))
+    return replace(read_annotations(folder / f"{kind}.json"), image_root=str(folder))
 
 
 def write_scenes(folder: Path, seed: int, count: int) -> None:
-    """Write the pictures, their objects, and last `regions.json`, the sign that all is there."""
+    """Write pictures, objects, captions, and last `regions.json`, the sign that all is there."""
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
+    captions: list[dict[str, Any]] = []
     objects: list[dict[str, Any]] = []
     for index in range(count):
         scene = generate_scene(seed, index)
@@ -42,11 +47,16 @@ def write_scenes(folder: Path, seed: int, count: int) -> None:
         annotations += [
             {"image_id": index, "bbox": box, "caption": phrase} for box, phrase in scene.regions
         ]
+        captions += [{"image_id": index, "caption": text} for text in scene.captions]
         objects += [
             {"image_id": index, "bbox": thing.box, "score": 1.0, "category_name": thing.kind}
             for thing in scene.things
         ]
-    with write_atomically(folder / "objects.json") as stream:
-        stream.write(json.dumps(objects).encode())
-    with write_atomically(folder / "regions.json") as stream:
-        stream.write(json.dumps({"images": images, "annotations": annotations}).encode())
+    files = {
+        "objects.json": objects,
+        "captions.json": {"images": images, "annotations": captions},
+        "regions.json": {"images": images, "annotations": annotations},
+    }
+    for name, content in files.items():
+        with write_atomically(folder / name) as stream:
+            stream.write(json.dumps(content).encode())

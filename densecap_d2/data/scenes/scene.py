@@ -11,6 +11,7 @@ from .shapes import COLOURS, SHAPES
 
 SIDE = 128
 _SIZES = {"small": (17, 23), "large": (30, 40)}
+_COUNTS = {2: "two", 4: "four", 6: "six"}
 _KIND_SHARES = np.arange(1.0, len(SHAPES) + 1) ** -1.3
 _KIND_SHARES /= _KIND_SHARES.sum()
 _SUBPIXEL_BITS = 4
@@ -42,6 +43,7 @@ class Scene:
     pixels: NDArray[np.uint8]  # (SIDE, SIDE, 3), RGB
     things: list[Thing]
     regions: list[tuple[Box, str]]
+    captions: list[str]  # of the whole scene
 
 
 def generate_scene(seed: int, index: int) -> Scene:
@@ -49,13 +51,14 @@ def generate_scene(seed: int, index: int) -> Scene:
     random = np.random.RandomState([seed, index])
     things = _place_things(random)
     regions = [(thing.box, str(thing)) for thing in things]
-    regions += [_relation(*pair) for pair in _closest_pairs(things)]
-    return Scene(_draw(things, random), things, regions)
+    relations = [_relation(*pair) for pair in _closest_pairs(things)]
+    captions = [f"{_COUNTS[len(things)]} shapes with a {phrase}" for _, phrase in relations]
+    return Scene(_draw(things, random), things, regions + relations, captions)
 
 
 def _place_things(random: np.random.RandomState) -> list[Thing]:
     things: list[Thing] = []
-    wanted = random.choice([2, 4, 6], p=[0.1, 0.5, 0.4])
+    wanted = random.choice(list(_COUNTS), p=[0.1, 0.5, 0.4])
     while len(things) < wanted:
         size = "small" if random.rand() < 0.6 else "large"
         side = random.randint(*_SIZES[size])

@@ -1,3 +1,4 @@
+from .acn import ACNBackbone
 from .frozen import FrozenTrunk
 from .fused import FusedBackbone
 from .on_trunk import BackboneOnTrunk
@@ -5,6 +6,7 @@ from .small_resnet import build_small_resnet_backbone
 from .timm_trunk import TimmTrunk
 
 __all__ = [
+    "ACNBackbone",
     "BackboneOnTrunk",
     "FrozenTrunk",
     "FusedBackbone",

@@ -8,7 +8,8 @@ from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .on_trunk import BackboneOnTrunk, ChannelNorm, ImageSizes, build_trunk, inside_images
+from ...layers import ChannelNorm, ImageSizes, inside_images
+from .on_trunk import BackboneOnTrunk, build_trunk
 
 
 class FusedBackbone(BackboneOnTrunk):

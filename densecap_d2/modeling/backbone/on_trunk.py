@@ -1,17 +1,14 @@
 """What the backbones that build on a trunk have in common."""
 
-from collections.abc import Sequence
-
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...errors import InputError
+from ...layers import ImageSizes
 from .frozen import FrozenTrunk
-
-ImageSizes = Sequence[tuple[int, int]]
 
 
 def build_trunk(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
@@ -39,26 +36,3 @@ class BackboneOnTrunk(Backbone):
         if isinstance(self.trunk, FrozenTrunk):
             return dict(self.trunk(images, image_sizes))
         return dict(self.trunk(images))
-
-
-def inside_images(maps: Tensor, stride: int, image_sizes: ImageSizes | None) -> Tensor:
-    """(B, 1, height, width): true on the cells of `maps` that are not all padding."""
-    count, _, height, width = maps.shape
-    if image_sizes is None:
-        return maps.new_ones(count, 1, height, width, dtype=torch.bool)
-    sizes = torch.tensor(image_sizes, device=maps.device)
-    rows = torch.arange(height, device=maps.device) * stride < sizes[:, :1]
-    columns = torch.arange(width, device=maps.device) * stride < sizes[:, 1:]
-    return (rows[:, :, None] & columns[:, None])[:, None]
-
-
-def mean_inside(maps: Tensor, inside: Tensor) -> Tensor:
-    """(B, channels): each image's average over its own cells."""
-    return (maps * inside).sum((2, 3), dtype=torch.float32) / inside.sum((2, 3))
-
-
-class ChannelNorm(nn.LayerNorm):
-    """Normalises each cell alone, so neither padding nor the batch enters its statistics."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return super().forward(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

@@ -15,6 +15,9 @@ def build_small_resnet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbon
     # detectron2's block gives its shortcut a stride only where the width changes.
     if len(widths) != 5 or any(a == b for a, b in pairwise(widths[1:])):
         raise InputError("MODEL.SMALL_RESNET_WIDTHS takes five widths; each stage needs a new one.")
+    # On a CPU, PyTorch corrupts memory in a strided channels-last 1 x 1 convolution of fewer.
+    if min(widths) < 8:
+        raise InputError("MODEL.SMALL_RESNET_WIDTHS must all be 8 or more.")
     stages = [
         [BasicBlock(widths[index], width, stride=2 if index else 1, norm=norm)]
         for index, width in enumerate(widths[1:])

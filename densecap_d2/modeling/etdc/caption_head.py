@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...errors import InputError
+from ...layers import ImageSizes
 from ...search import Found, beam_search, greedy_search
 from ...structures import ObjectContext
 from ...text import PAD
-from ..backbone.on_trunk import ImageSizes
 from ..word_embedding import WordEmbedding, shift_right
 from .decoder import CachedDecoding, Decoder, Regions
 from .encoder import Encoder

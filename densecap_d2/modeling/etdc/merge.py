@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from ...layers import sine_positions
+from ...layers import ImageSizes, inside_images, mean_inside, sine_positions
 from ...structures import ObjectContext
-from ..backbone.on_trunk import ImageSizes, inside_images, mean_inside
 from .region_features import RegionFeatures
 
 

@@ -4,14 +4,15 @@ import torch
 from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
-from ...layers import pool_regions
-from ..backbone.on_trunk import ImageSizes
+from ...layers import ImageSizes, pool_regions
 
 
 class RegionFeatures(nn.Module):
     """One vector for each box: its pooled cells, and optionally where it lies in the image."""
 
-    def __init__(self, *, shape: ShapeSpec, resolution: int, width: int, geometry: bool, margin: float = 0.0) -> None:
+    def __init__(
+        self, *, shape: ShapeSpec, resolution: int, width: int, geometry: bool, margin: float = 0.0
+    ) -> None:
         """
         Args:
             margin: pool this share of the box's size more on every side.

@@ -12,7 +12,7 @@ from fvcore.nn import giou_loss
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..backbone.on_trunk import ImageSizes
+from ...layers import ImageSizes
 from .region_features import RegionFeatures
 
 # The score is trained from 0 to 1 over these IoUs. They lie above the mAP's thresholds because a
@@ -26,7 +26,13 @@ _BOX_LOSS_WEIGHT = 2.0
 class SecondStage(nn.Module):
     @configurable
     def __init__(
-        self, *, shape: ShapeSpec, resolution: int, width: int, box_weights: Sequence[float], passes: int = 1
+        self,
+        *,
+        shape: ShapeSpec,
+        resolution: int,
+        width: int,
+        box_weights: Sequence[float],
+        passes: int = 1,
     ) -> None:
         super().__init__()
         self.features = RegionFeatures(

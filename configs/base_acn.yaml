@@ -1,0 +1,25 @@
+# ACN's whole-image captioner.
+VERSION: 2
+MODEL:
+  META_ARCHITECTURE: ImageCaptioner
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+  BACKBONE:
+    NAME: build_acn_backbone
+  TRUNK:
+    NAME: build_timm_backbone
+  VOCABULARY:
+    MAX_WORDS: 20
+INPUT:
+  FORMAT: RGB
+SOLVER:
+  OPTIMIZER: AdamW
+  WEIGHT_DECAY: 0.05
+  WEIGHT_DECAY_BIAS: 0.0
+  MAX_GRADIENT_NORM: 1.0
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  AMP:
+    ENABLED: True
+TEST:
+  BEAM_SIZE: 3
+SEED: 1

@@ -1,0 +1,6 @@
+# tcm.yaml without object context, which is the model of ../etdc.yaml.
+_BASE_: tcm.yaml
+MODEL:
+  OBJECTS:
+    IN_ENCODER: False
+OUTPUT_DIR: output/flickr8k/ablation/no_context

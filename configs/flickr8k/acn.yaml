@@ -1,0 +1,44 @@
+# ACN narrowed to fit two CPU cores. It shares its trunk and its cached features with etdc.yaml.
+_BASE_: ../base_acn.yaml
+MODEL:
+  TRUNK:
+    FROZEN: True
+    CACHE: True
+  TIMM:
+    NAME: vit_small_patch14_dinov2
+    WEIGHTS: facebook/dinov2-small
+    OUT_INDICES: [5, 8, 11]
+  ACN:
+    DEFORMABLE:
+      WIDTH: 96
+    CONTEXT:
+      WIDTH: 96
+    CRISS_CROSS:
+      WIDTH: 192
+    FUSION:
+      WIDTH: 192
+  LSTM:
+    WIDTH: 256
+    ATTENTION_WIDTH: 96
+    GRID: 7
+    DROPOUT: 0.3
+  VOCABULARY:
+    CAPACITY: 3072
+DATASETS:
+  TRAIN: [flickr8k_captions_train]
+  TEST: [flickr8k_captions_val]
+DATALOADER:
+  NUM_WORKERS: 0
+INPUT:
+  MIN_SIZE_TRAIN: [280]
+  MAX_SIZE_TRAIN: 280
+  MIN_SIZE_TEST: 280
+  MAX_SIZE_TEST: 280
+  RANDOM_FLIP: none  # it would double the cache
+SOLVER:
+  IMS_PER_BATCH: 12
+  BASE_LR: 0.002
+  WARMUP_ITERS: 100
+  MAX_ITER: 3000
+  CHECKPOINT_PERIOD: 500
+OUTPUT_DIR: output/flickr8k/acn

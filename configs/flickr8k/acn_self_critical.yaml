@@ -1,0 +1,11 @@
+# Go on from acn.yaml's weights, with CIDEr-D as the reward.
+_BASE_: acn.yaml
+MODEL:
+  WEIGHTS: output/flickr8k/acn/model_final.pth
+  LSTM:
+    SELF_CRITICAL: True
+SOLVER:
+  BASE_LR: 0.0001
+  WEIGHT_DECAY: 0.0
+  MAX_ITER: 1500
+OUTPUT_DIR: output/flickr8k/acn_self_critical

@@ -1,0 +1,15 @@
+# etdc.yaml on the ACN backbone: the same trunk, the same steps, and a map of the same width.
+_BASE_: etdc.yaml
+MODEL:
+  BACKBONE:
+    NAME: build_acn_backbone
+  ACN:
+    DEFORMABLE:
+      WIDTH: 128
+    CONTEXT:
+      WIDTH: 64
+    CRISS_CROSS:
+      WIDTH: 128
+    FUSION:
+      WIDTH: 128
+OUTPUT_DIR: output/flickr8k/etdc_acn

@@ -1,0 +1,5 @@
+_BASE_: etdc_r101_vg1.2.yaml
+DATASETS:
+  TRAIN: [vg_v1.0_train]
+  TEST: [vg_v1.0_val]
+OUTPUT_DIR: output/visual_genome/etdc_r101_vg1.0

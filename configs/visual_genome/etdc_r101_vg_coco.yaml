@@ -1,0 +1,8 @@
+_BASE_: etdc_r101_vg1.2.yaml
+DATASETS:
+  TRAIN: [vg_coco_train]
+  TEST: [vg_coco_val]
+SOLVER:
+  STEPS: [480000, 640000, 800000]
+  MAX_ITER: 1000000
+OUTPUT_DIR: output/visual_genome/etdc_r101_vg_coco

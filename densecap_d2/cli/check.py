@@ -1,0 +1,78 @@
+"""Report what training would read of an annotation file, and what it would skip."""
+
+import argparse
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ..data import Records, has_boxes, load_dataset, read_image, survey
+from ..data.images import ImageError
+from ..data.usable import Survey, require_stated_size, usable_phrases
+from ..errors import InputError
+from ..visualization import draw_regions
+from .common import positive, saving, start_logging
+
+logger = logging.getLogger(__name__)
+
+_SAMPLES = 12
+_REGIONS_DRAWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("annotations", metavar="ANNOTATIONS", help="a file, FILE:SPLIT, or a data set's name")
+    add("--images", metavar="DIR", help="the images' folder; without it none is opened")
+    add("--json", action="store_true", help="print the counts as JSON")
+    add("--max-words", type=positive, metavar="N", help="default: 15, or 20 for whole images")
+    add("--draw", type=Path, metavar="DIR", help=f"draw {_SAMPLES} images with their phrases")
+
+
+def run(args: argparse.Namespace) -> int:
+    start_logging()
+    if args.draw and not args.images:
+        raise InputError("--draw needs --images.")
+    records = load_dataset(args.annotations, args.images or "")
+    max_words = args.max_words or (15 if has_boxes(records) else 20)
+    if args.images:
+        found = Survey()
+        for record in _readable(records, found):
+            found.add(usable_phrases(record, max_words))
+            if args.draw and found.images <= _SAMPLES:
+                _draw(record, max_words, args.draw / f"sample_{found.images}.png")
+    else:
+        found = survey(records, max_words)
+    skipped = dict(sorted(found.skipped.items()))
+    if args.json:
+        print(json.dumps({"images": found.images, "regions": found.phrases, "skipped": skipped}))
+    else:
+        print(f"images: {found.images}")
+        print(f"{'regions' if has_boxes(records) else 'captions'}: {found.phrases}")
+        print("skipped:" if skipped else "skipped: nothing")
+        for reason, count in skipped.items():
+            print(f"  {reason}: {count}")
+    return 0
+
+
+def _readable(records: Records, found: Survey) -> Iterator[dict[str, Any]]:
+    for record in tqdm(records, unit="image", disable=None):
+        try:
+            height, width, _ = read_image(record["file_name"]).shape
+            require_stated_size(record, height, width)
+        except ImageError as error:
+            logger.warning("%s", error)
+            found.skipped[error.reason] += 1
+        else:
+            yield record | {"height": height, "width": width}
+
+
+def _draw(record: dict[str, Any], max_words: int, picture: Path) -> None:
+    usable = usable_phrases(record, max_words)
+    boxes = [] if usable.corners is None else usable.corners[:_REGIONS_DRAWN].tolist()
+    with saving(picture):
+        draw_regions(read_image(record["file_name"]), boxes, usable.phrases[:_REGIONS_DRAWN]).save(
+            picture
+        )

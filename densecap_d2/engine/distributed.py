@@ -1,0 +1,36 @@
+"""Running as one of several processes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from detectron2.utils import comm
+from torch import distributed, nn
+
+
+@contextmanager
+def joined_if_launched(device: str) -> Iterator[None]:
+    """Join the other processes that `torchrun` has started, if it has: over gloo on CPUs."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or distributed.is_initialized():
+        yield
+        return
+    on_gpus = device.startswith("cuda") and torch.cuda.is_available()
+    if on_gpus:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    distributed.init_process_group("nccl" if on_gpus else "gloo")
+    # As detectron2's `launch` does, which needs CUDA. Its release has no function for this.
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(local_size)
+    yield
+    comm.synchronize()
+    distributed.destroy_process_group()
+
+
+def share_batch_statistics(model: nn.Module) -> None:
+    """Give every process the first one's running means, so that all evaluate the saved model."""
+    if comm.get_world_size() > 1:
+        for module in model.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                for buffer in module.buffers():
+                    distributed.broadcast(buffer, 0)

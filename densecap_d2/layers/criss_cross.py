@@ -1,0 +1,40 @@
+"""Criss-cross attention (ACN, Eq. 9 and 10; Huang et al. 2019)."""
+
+import torch
+from torch import Tensor, nn
+
+
+class CrissCrossAttention(nn.Module):
+    """Each cell attends to its row and its column. A second pass so reaches every cell."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.query = nn.Linear(width, max(width // 8, 1))
+        self.key = nn.Linear(width, max(width // 8, 1), bias=False)  # the softmax would cancel it
+        self.value = nn.Linear(width, width)
+
+    def forward(self, maps: Tensor, inside: Tensor) -> Tensor:
+        """F to F' of Eq. 10.
+
+        Args:
+            maps: (B, D, height, width)
+            inside: (B, 1, height, width), false on padding.
+        """
+        cells = maps.permute(0, 2, 3, 1)
+        queries, keys, values = self.query(cells), self.key(cells), self.value(cells)
+        _, height, width, _ = cells.shape
+        along_row = torch.einsum("byxd,byjd->byxj", queries, keys)
+        along_column = torch.einsum("byxd,bixd->byxi", queries, keys)
+
+        # The cell itself lies in both, and counts in its row alone. There even a padding cell
+        # reads itself, since a softmax over nothing is NaN.
+        real = inside[:, 0]
+        same_column, same_row = (torch.eye(n, device=maps.device).bool() for n in (width, height))
+        along_row = along_row.masked_fill(~(real[:, :, None] | same_column), -float("inf"))
+        hidden = ~real.mT[:, None] | same_row[:, None]
+        along_column = along_column.masked_fill(hidden, -float("inf"))
+
+        weights = torch.cat([along_row, along_column], dim=3).softmax(3).to(values.dtype)
+        gathered = torch.einsum("byxj,byjd->byxd", weights[..., :width], values)
+        gathered = gathered + torch.einsum("byxi,bixd->byxd", weights[..., width:], values)
+        return (gathered.permute(0, 3, 1, 2) + maps) * inside

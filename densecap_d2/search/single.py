@@ -1,0 +1,52 @@
+"""Searches that follow a single hypothesis."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..text import END, PAD, START, UNKNOWN
+from .decoding import Decoding, Found, all_ended, next_log_probabilities
+
+
+def greedy_search(decoding: Decoding, count: int, *, max_words: int, device: torch.device) -> Found:
+    """Write `count` captions, each time taking the likeliest word."""
+    return _write(decoding, count, max_words, device, lambda scores: scores.max(1).indices)
+
+
+def sample_search(decoding: Decoding, count: int, *, max_words: int, device: torch.device) -> Found:
+    """Write `count` captions, drawing each word by its probability among those that may follow."""
+
+    def draw(scores: Tensor) -> Tensor:
+        return torch.multinomial(scores.softmax(1), 1)[:, 0]
+
+    return _write(decoding, count, max_words, device, draw)
+
+
+def log_likelihoods(logits: Tensor, tokens: Tensor) -> Tensor:
+    """(N,): how likely `sample_search` is to write `tokens` (N, L), given logits (N, L, V)."""
+    forbidden = torch.zeros_like(logits[0], dtype=torch.bool)
+    forbidden[:, [PAD, START, UNKNOWN]] = forbidden[0, END] = True
+    scores = logits.float().masked_fill(forbidden, -float("inf")).log_softmax(2)
+    return scores.gather(2, tokens[..., None])[..., 0].masked_fill(tokens == PAD, 0).sum(1)
+
+
+def _write(
+    decoding: Decoding,
+    count: int,
+    max_words: int,
+    device: torch.device,
+    choose: Callable[[Tensor], Tensor],
+) -> Found:
+    written = torch.full((count, max_words), PAD, device=device)
+    tokens = torch.full((count,), START, device=device)
+    live = torch.ones(count, dtype=torch.bool, device=device)
+    total = torch.zeros(count, device=device)
+    for position in range(max_words):
+        if all_ended(live, position):
+            break
+        scores = next_log_probabilities(decoding, tokens, live, first=position == 0)
+        written[:, position] = tokens = choose(scores)
+        total += scores.gather(1, tokens[:, None])[:, 0]
+        live = live & (tokens != END)
+    return Found(written, total / (written != PAD).sum(1))
