@@ -18,7 +18,7 @@ if importlib.util.find_spec("detectron2") is None:
 
 from .config import add_densecap_config, get_config
 from .data import register_dense_captions, register_image_captions
-from .engine import CaptionTrainer
+from .engine import CaptionPredictor, CaptionTrainer
 from .errors import DenseCapError
 from .evaluation import DenseCaptionEvaluator, ImageCaptionEvaluator
 from .structures import Captions
@@ -26,6 +26,7 @@ from .structures import Captions
 __version__ = "0.1.0"
 
 __all__ = [
+    "CaptionPredictor",
     "CaptionTrainer",
     "Captions",
     "DenseCapError",

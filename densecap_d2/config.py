@@ -13,6 +13,7 @@ from detectron2.utils.file_io import PathManager
 
 from .errors import InputError, MissingFileError
 from .files import StrPath, require
+from .weights_file import as_checkpoint
 
 # iopath 0.1.9, which detectron2 asks for, prints a traceback from its unused telemetry at the first
 # file that it opens.
@@ -150,16 +151,14 @@ def get_config(name: StrPath) -> CfgNode:
     """A ready `cfg`, on the best device present.
 
     Args:
-        name: a config file, a packaged config such as "flickr8k/etdc.yaml", or the folder of a
-            finished run, whose `model_final.pth` becomes `MODEL.WEIGHTS`.
+        name: a config file; a packaged config such as "flickr8k/etdc.yaml"; or a model, whose
+            weights become `MODEL.WEIGHTS`: an export, a run's folder, or a checkpoint in it.
     """
     cfg = get_cfg()
     add_densecap_config(cfg)
     path = Path(name)
-    if path.is_dir():
-        cure = "A model's folder holds config.yaml and model_final.pth."
-        _merge_file(cfg, require(path / "config.yaml", cure))
-        cfg.MODEL.WEIGHTS = str(require(path / "model_final.pth", cure))
+    if path.is_dir() or path.suffix in (".pth", ".safetensors"):
+        _merge_model(cfg, path)
     else:
         _merge_file(cfg, path if path.exists() else _packaged(path))
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -176,13 +175,28 @@ def leaves(cfg: CfgNode, key: str) -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
+def _merge_model(cfg: CfgNode, path: Path) -> None:
+    cure = "A model's folder holds config.yaml, and model.safetensors or model_final.pth."
+    folder = path if path.is_dir() else path.parent
+    if path.is_dir():
+        path /= "model.safetensors" if (path / "model.safetensors").exists() else "model_final.pth"
+    require(path, cure)
+    _merge_file(cfg, require(folder / "config.yaml", cure))
+    cfg.MODEL.WEIGHTS = str(path)
+    if path.suffix == ".safetensors":
+        cfg.MODEL.WEIGHTS = str(as_checkpoint(path))
+        for key, value in cfg.MODEL.OBJECTS.items():
+            if isinstance(value, str) and value.startswith("./"):
+                cfg.MODEL.OBJECTS[key] = str(folder.absolute() / value)
+
+
 def _packaged(name: Path) -> Path:
     package = Path(__file__).parent
     # An installed package holds its configs; in a checkout they lie beside it.
     root = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     if not (root / name).is_file():
         known = ", ".join(sorted(p.relative_to(root).as_posix() for p in root.glob("*/**/*.yaml")))
-        raise MissingFileError(f"{name} is neither a file nor a packaged config ({known}).")
+        raise MissingFileError(f"{name} is no file, folder or packaged config ({known}).")
     return root / name
 
 

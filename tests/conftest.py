@@ -1,6 +1,9 @@
 import contextlib
 import logging
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,8 @@ from hypothesis import HealthCheck, settings
 from densecap_d2 import register_dense_captions, register_image_captions
 from densecap_d2.data.scenes import write_scenes
 from densecap_d2.metrics import Meteor
+
+from .helpers import ACN, ROOT, tiny_config, train
 
 settings.register_profile(
     "seeded",
@@ -56,7 +61,12 @@ def meteor():
 @pytest.fixture
 def warm_meteor(meteor, monkeypatch):
     """Have the product ask the session's real METEOR, in place of starting Java anew."""
-    for module in ("cli.score", "evaluation.dense_evaluator", "evaluation.image_evaluator"):
+    for module in (
+        "cli.score",
+        "evaluation.dense_evaluator",
+        "evaluation.image_evaluator",
+        "cli.predict",
+    ):
         monkeypatch.setattr(f"densecap_d2.{module}.Meteor", lambda: contextlib.nullcontext(meteor))
 
 
@@ -86,6 +96,31 @@ def tiny_scenes(scenes_folder):
     register_image_captions("tiny_captions", scenes_folder / "captions.json", scenes_folder)
     register_dense_captions("tiny", scenes_folder / "regions.json", scenes_folder)
     return scenes_folder
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """The demo's config, cut short, by the script itself. Its training data is then deleted."""
+    folder = tmp_path_factory.mktemp("demo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DENSECAP_CACHE", str(folder / "cache"))
+        command = [sys.executable, ROOT / "tools" / "train_net.py"]
+        command += ["--config-file", ROOT / "configs" / "scenes" / "etdc.yaml"]
+        command += ["DATASETS.TRAIN", "scenes_regions_dev", "OUTPUT_DIR", folder / "run"]
+        command += ["SOLVER.MAX_ITER", "300", "SOLVER.IMS_PER_BATCH", "4"]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
+    assert done.returncode == 0, done.stderr
+    shutil.rmtree(folder / "cache")
+    return folder / "run", done
+
+
+@pytest.fixture(scope="session")
+def acn_run(tmp_path_factory, scenes_folder):
+    """A small whole-image captioner that has learned twelve scenes' sentence pattern."""
+    folder = tmp_path_factory.mktemp("acn")
+    options = {"DATASETS.TRAIN": (str(scenes_folder / "captions.json"),), "OUTPUT_DIR": str(folder)}
+    train(tiny_config(options | {"SOLVER.MAX_ITER": 80, "SOLVER.BASE_LR": 0.02}, ACN))
+    return folder
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 """Small models and inputs."""
 
 import json
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
-import pytest
 import torch
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
@@ -36,9 +38,6 @@ TINY = {
 
 
 ACN = "scenes/acn.yaml"
-each_model_kind = pytest.mark.parametrize(
-    ("name", "data"), [("scenes/etdc.yaml", "regions.json"), (ACN, "captions.json")]
-)
 
 
 def as_list(options):
@@ -99,3 +98,14 @@ def random_objects(names, width=0):
 def write_json(path, value):
     path.write_text(json.dumps(value), encoding="utf-8")
     return path
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    return done

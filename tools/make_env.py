@@ -78,7 +78,7 @@ def main() -> None:
         mark_done("packages", f"{ROOT} {conda_specs}")
     recipe = f"{pip_specs} {(ROOT / 'setup.py').read_text(encoding='utf-8')}"
     if not is_done("project", recipe):
-        pip = [PREFIX / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
+        pip = [f"{PREFIX}/bin/python", "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
         run(*pip, "--root-user-action=ignore", "--no-build-isolation", *pip_specs, "-e", ROOT)
         mark_done("project", recipe)
 

@@ -5,9 +5,12 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import DenseCapError
-from . import check, context, explain, score, train
+from . import check, context, explain, export, predict, score, search, train
 
-_COMMANDS = {"train": train, "score": score, "check": check, "context": context, "explain": explain}
+_COMMANDS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (predict, search, explain, train, score, check, context, export)
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,6 +38,12 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", required=True, metavar="DIR", help="an exported model, a run, or a checkpoint")
+    add("--device", help="such as cpu or cuda:1; default: the best present")
+
+
 def config_from(args: argparse.Namespace) -> CfgNode:
     cfg = get_config(args.config_file)
     if flags := [word for word in args.opts[::2] if word.startswith("-")]:
@@ -62,8 +69,9 @@ def saving(picture: Path) -> Iterator[None]:
         raise InputError(f"{picture} cannot be written: {error}") from None
 
 
-def start_logging(folder: Path | None = None) -> None:
-    """Log to standard error and, with a folder, to its `log.txt`."""
+def start_logging(folder: Path | None = None, *, quiet: bool = False) -> None:
+    """Log to standard error and, with a folder, to its `log.txt`. Quiet, only warnings."""
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # about detectron2's anchors, not the user
     handlers: list[logging.Handler] = [logging.StreamHandler(sys.stderr)]
     if folder is not None and comm.is_main_process():
         try:
@@ -79,7 +87,7 @@ def start_logging(folder: Path | None = None) -> None:
         logger = logging.getLogger(name)
         logger.handlers = list(handlers)
         logger.propagate = False
-        logger.setLevel(logging.INFO if comm.is_main_process() else logging.WARNING)
+        logger.setLevel(logging.INFO if comm.is_main_process() and not quiet else logging.WARNING)
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:

@@ -6,16 +6,17 @@ from pathlib import Path
 from ..config import get_config
 from ..data import CaptionMapper, read_image
 from ..engine.checkpoints import load_model
+from ..engine.predictor import usable_device
 from ..errors import InputError
 from ..modeling import DenseCaptioner
 from ..visualization import draw_attention_maps, draw_tcm_attention
-from .common import positive, saving, start_logging
+from .common import add_model_arguments, positive, saving, start_logging
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("image", metavar="IMAGE")
-    add("--model", required=True, metavar="DIR", help="the folder of a finished run")
+    add_model_arguments(parser)
     add("--output", required=True, metavar="FILE", type=Path, help="the picture to write")
     add(
         "--region", type=positive, default=1, metavar="N", help="the region with the Nth best score"
@@ -23,8 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    start_logging()
+    start_logging(quiet=True)
     cfg = get_config(args.model)
+    cfg.MODEL.DEVICE = usable_device(args.device or cfg.MODEL.DEVICE)
     cfg.TEST.ATTENTION_MAPS = True
     pixels = read_image(args.image)
     mapped = CaptionMapper(cfg, is_train=False).map_pixels({}, pixels)

@@ -36,7 +36,7 @@ class JsonFile:
         self._is_lines = start == "{" and self._first_line_is_a_record()
         self.is_list = start == "[" or self._is_lines
         whole = not self._is_lines and path.stat().st_size <= _MAX_WHOLE_BYTES
-        self._whole = self._parse(read_text(path)) if whole else None
+        self._whole: Any = self._parse(read_text(path)) if whole else None
 
     def numbered(self, noun: str, key: str | None = None) -> Iterator[tuple[str, Any]]:
         """The items of the file's list, or of the list under `key`, each after its place.

@@ -132,7 +132,7 @@ class _Mapped(Dataset[dict[str, Any]]):
         index, seed = key
         if seed is not None:
             np.random.seed(seed)  # detectron2's augmentations draw from the global generator
-        failed = {}
+        failed: dict[int, tuple[str, str]] = {}
         for _ in range(1 if seed is None else 50):
             try:
                 return self._mapper(self._record(index)) | {"index": index, "failed": failed}

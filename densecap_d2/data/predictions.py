@@ -59,14 +59,18 @@ def _records(path: Path) -> Iterator[tuple[str, Any]]:
 def prediction_records(image: Mapping[str, Any], output: Mapping[str, Any]) -> list[dict[str, Any]]:
     """A model's output for one data set dict, as the file holds it."""
     about = {"image_id": image["image_id"], "file_name": image.get("file_name")}
+    return [about | record for record in output_records(output)]
+
+
+def output_records(output: Mapping[str, Any]) -> list[dict[str, Any]]:
     if "instances" not in output:
-        return [about | {"caption": output["caption"]}]
+        return [{"caption": output["caption"]}]
     found = output["instances"]
     rows = zip(
         found.pred_boxes.tensor.tolist(), found.scores.tolist(), found.pred_captions, strict=True
     )
     return [
-        about | {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": score, "caption": caption}
+        {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": score, "caption": caption}
         for (x1, y1, x2, y2), score, caption in rows
     ]
 

@@ -1,3 +1,4 @@
+from .predictor import CaptionPredictor
 from .trainer import CaptionTrainer
 
-__all__ = ["CaptionTrainer"]
+__all__ = ["CaptionPredictor", "CaptionTrainer"]

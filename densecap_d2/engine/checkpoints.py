@@ -1,5 +1,6 @@
 """Checkpoints that a kill or a full disk cannot leave half written."""
 
+import hashlib
 import logging
 import zipfile
 from pathlib import Path
@@ -9,10 +10,13 @@ import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
+from detectron2.utils.file_io import PathManager
 
+from ..config import leaves
 from ..errors import WeightsError
-from ..files import require, write_atomically
+from ..files import digest, require, write_atomically
 from ..modeling import Captioner
+from ..weights_file import read_weights
 
 logger = logging.getLogger(__name__)
 
@@ -67,12 +71,16 @@ class AtomicCheckpointer(DetectionCheckpointer):
 
     def _load_file(self, filename: str) -> dict[str, Any]:
         try:
+            if filename.endswith(".safetensors"):
+                return {"model": read_weights(Path(filename))}
             if not filename.endswith((".pkl", ".pyth")):
                 # Whatever PyTorch's default is, a checkpoint must not be able to run code.
                 loaded = torch.load(filename, "cpu", weights_only=True)
                 if "weight_check.record" in loaded.get("model", ()):
                     return dict(loaded)
             return dict(super()._load_file(filename))
+        except WeightsError:
+            raise
         except Exception as error:  # a damaged pickle can raise nearly anything
             cause = str(error).partition("\n")[0]
             raise WeightsError(f"{filename} is damaged or not a checkpoint: {cause}") from None
@@ -90,9 +98,22 @@ class AtomicCheckpointer(DetectionCheckpointer):
 
 def load_model(cfg: CfgNode) -> Captioner:
     """The model with the weights of `MODEL.WEIGHTS`, ready to predict."""
+    if not cfg.MODEL.WEIGHTS:
+        raise WeightsError(
+            "MODEL.WEIGHTS is empty. Give a trained model: its folder or checkpoint."
+        )
     model: Captioner = build_model(cfg).eval()
     AtomicCheckpointer(model).load(cfg.MODEL.WEIGHTS)
+    model.weight_check.require_complete()
     return model
+
+
+def model_digest(cfg: CfgNode) -> str:
+    """Changes with the weights and with the settings that predictions depend on."""
+    keys = [pair for key in ("MODEL", "INPUT", "TEST") for pair in leaves(cfg, key)]
+    settings = {key: value for key, value in keys if key not in ("MODEL.WEIGHTS", "MODEL.DEVICE")}
+    with PathManager.open(cfg.MODEL.WEIGHTS, "rb") as stream:
+        return digest([hashlib.file_digest(stream, "sha256").hexdigest(), sorted(settings.items())])
 
 
 def _is_whole(path: Path) -> bool:

@@ -48,13 +48,15 @@ class Matches:
 
     Attributes:
         images: (predictions,), each one's image, by its place in the truth.
-        overlaps: the IoU with the region that it took; 0 if it took none.
+        taken: the merged region of that image that it took; -1 for none.
+        overlaps: the IoU with that region; 0 if it took none.
         meteors: its METEOR against that region's references; 0 below the lowest IoU threshold.
         regions: (images,), how many merged regions each has.
         compared: the IoU, caption and references of each prediction that METEOR judged.
     """
 
     images: NDArray[np.intp]
+    taken: NDArray[np.intp]
     overlaps: Floats
     meteors: Floats
     regions: NDArray[np.intp]
@@ -100,7 +102,7 @@ def match_predictions(
     for rank, prediction in enumerate(ranked):
         ranks_of[prediction.image_id].append(rank)
 
-    images = np.full(len(ranked), -1)
+    images, taken = np.full((2, len(ranked)), -1)
     overlaps, meteors = np.zeros((2, len(ranked)))
     regions = []
     questions: dict[int, Pair] = {}
@@ -114,7 +116,7 @@ def match_predictions(
         merged = np.array([image.boxes[group].sum(0) / len(group) for group in groups])
         boxes = np.array([ranked[rank].box for rank in ranks], dtype=np.float64)
         for row, region, overlap in _take_regions(iou(boxes, merged), protocol):
-            overlaps[ranks[row]] = overlap
+            taken[ranks[row]], overlaps[ranks[row]] = region, overlap
             if overlap >= IOU_THRESHOLDS[0]:
                 references = tuple(normalize(image.phrases[index]) for index in groups[region])
                 questions[ranks[row]] = normalize(ranked[ranks[row]].caption), references
@@ -123,7 +125,9 @@ def match_predictions(
     meteors[list(questions)] = meteor(list(questions.values()))
     known = images >= 0
     compared = [(overlaps[rank], pair) for rank, pair in questions.items()]
-    return Matches(images[known], overlaps[known], meteors[known], np.array(regions), compared)
+    return Matches(
+        images[known], taken[known], overlaps[known], meteors[known], np.array(regions), compared
+    )
 
 
 def _take_regions(overlaps: Floats, protocol: str) -> Iterable[tuple[int, int, float]]:

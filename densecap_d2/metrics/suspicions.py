@@ -41,7 +41,7 @@ def suspicions(truth: Sequence[TrueImage], predictions: Sequence[Prediction]) ->
             f"{absent} of the truth's {len(known)} images have no prediction, and their regions "
             "count as missed. To score one split, give only that split's truth."
         )
-    pairs = []
+    pairs: Pairs = []
     for image in truth:
         if len(image.boxes) and image.image_id in by_image and len(pairs) < _IMAGES_EXAMINED:
             best = sorted(by_image[image.image_id], key=lambda p: -p.score)[:_BOXES_EXAMINED]

@@ -41,7 +41,8 @@ def fitted(pixels: NDArray[np.uint8], long_side: int) -> tuple[Image.Image, floa
 def wrap(text: str, lettering: ImageFont.FreeTypeFont, width: int) -> list[str]:
     """Lines no wider than `width` pixels, broken at spaces where there are any."""
     lines = [""]
-    for word in text.split():
+    # A file's name may hold half a surrogate pair, which no font can be asked about.
+    for word in text.encode(errors="replace").decode().split():
         if lettering.getlength(joined := f"{lines[-1]} {word}".lstrip()) <= width:
             lines[-1] = joined
             continue

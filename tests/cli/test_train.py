@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,23 +11,12 @@ from densecap_d2.cli import main
 from densecap_d2.data import read_image
 from densecap_d2.data.scenes import generate_scene
 
-from ..helpers import ROOT, tiny_arguments
+from ..helpers import ACN, tiny_arguments
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    """The demo's config, cut short, by the script itself. Its training data is then deleted."""
-    folder = tmp_path_factory.mktemp("demo")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DENSECAP_CACHE", str(folder / "cache"))
-        command = [sys.executable, ROOT / "tools" / "train_net.py"]
-        command += ["--config-file", ROOT / "configs" / "scenes" / "etdc.yaml"]
-        command += ["DATASETS.TRAIN", "['scenes_regions_dev']", "OUTPUT_DIR", folder / "run"]
-        command += ["SOLVER.MAX_ITER", "240", "SOLVER.IMS_PER_BATCH", "4"]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
-    assert done.returncode == 0, done.stderr
-    shutil.rmtree(folder / "cache")
-    return folder / "run", done
+@pytest.fixture
+def run(demo_run):
+    return demo_run
 
 
 def test_training_learns_prints_the_held_out_map_and_draws_pictures(run):
@@ -37,7 +24,7 @@ def test_training_learns_prints_the_held_out_map_and_draws_pictures(run):
     figures = dict(line.strip().split(": ") for line in done.stdout.splitlines()[1:])
     assert float(figures["mAP"]) > 10
     assert "Traceback" not in done.stderr
-    assert "iter: 239" in done.stderr
+    assert "iter: 299" in done.stderr
     assert len(list((folder / "scenes_regions_val").glob("sample_*.png"))) == 8
     assert (folder / "model_best.pth").exists()
 
@@ -94,11 +81,36 @@ def test_explain_draws_a_panel_for_each_word(run, tmp_path, capsys):
     assert main([*arguments, "--output", str(tmp_path / "tcm.png"), "--region", "999"]) == 2
 
 
+def test_the_whole_image_captioner_predicts_explains_and_trains_on_by_reward(
+    acn_run, tiny_scenes, tmp_path, warm_meteor, capsys
+):
+    output = predictor_of(acn_run, tmp_path)(generate_scene(99, 0).pixels[:, :, ::-1])
+    assert output["caption"].split()[1:4] == ["shapes", "with", "a"]
+
+    arguments = [str(tiny_scenes / "0.png"), "--model", str(acn_run), "--output"]
+    assert main(["explain", *arguments, str(tmp_path / "maps.png")]) == 0
+    rows = -(-len(capsys.readouterr().out.split()) // 4)
+    assert read_image(tmp_path / "maps.png").shape[0] == 50 + 298 * rows
+
+    options = {
+        "MODEL.WEIGHTS": acn_run / "model_final.pth",
+        "MODEL.LSTM.SELF_CRITICAL": True,
+        "DATASETS.TRAIN": "tiny_captions",
+        "DATASETS.TEST": "tiny_captions",
+        "OUTPUT_DIR": tmp_path / "rewarded",
+    }
+    assert main(["train", *tiny_arguments(options, ACN)]) == 0
+    out, err = capsys.readouterr()
+    assert "loss_self_critical" in err
+    assert float(dict(line.split(": ", 1) for line in out.splitlines())["  BLEU1"]) > 40
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--config-file", "absent.yaml"], "scenes/etdc.yaml"),
         ([*tiny_arguments(), "MODEL.NO_SUCH_KEY", "1"], "NO_SUCH_KEY"),
+        (["--num-gpus", "64", *tiny_arguments()], "use torchrun"),
         ([*tiny_arguments(), "--resume"], "--resume must come before"),
         (tiny_arguments({"DATASETS.TEST": ("tinny",)}), "Similar names: tiny"),
         (tiny_arguments({"MODEL.WEIGHTS": "absent.pth"}), "absent.pth does not exist"),

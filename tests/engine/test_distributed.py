@@ -1,7 +1,4 @@
 import json
-import socket
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -11,18 +8,7 @@ from densecap_d2.engine.checkpoints import load_model
 from densecap_d2.engine.context import StorePlan
 
 from ..detectors import detectron2_detector
-from ..helpers import ACN, ROOT, tiny_arguments, tiny_config, write_json
-
-
-def torchrun(*arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
-    assert done.returncode == 0, done.stderr
-    return done
+from ..helpers import ACN, ROOT, tiny_arguments, tiny_config, torchrun, write_json
 
 
 @pytest.fixture(scope="module")

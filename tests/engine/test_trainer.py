@@ -84,6 +84,12 @@ def test_a_new_run_does_not_overwrite_an_old_one(tmp_path):
     with pytest.raises(DenseCapError, match=r"MODEL\.ETDC\.WIDTH is 16"):
         train(config(tmp_path, {"MODEL.ETDC.WIDTH": 32}), resume=True)
     assert (tmp_path / "config.yaml").read_text() == saved
+    options = {
+        "MODEL.WEIGHTS": str(tmp_path / "model_final.pth"),
+        "MODEL.ACN.CRISS_CROSS.PASSES": 1,
+    }
+    with pytest.raises(DenseCapError, match="PASSES is 2 in the checkpoint and 1 in the config"):
+        train(config(tmp_path / "tuned", options))
 
 
 def test_the_best_weights_are_kept_across_a_failed_evaluation_and_a_resume(tmp_path, monkeypatch):

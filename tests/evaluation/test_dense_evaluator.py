@@ -10,7 +10,7 @@ from detectron2.utils.visualizer import Visualizer
 
 from densecap_d2 import Captions, CaptionTrainer, DenseCapError, DenseCaptionEvaluator
 from densecap_d2.data import load_dataset, read_image
-from densecap_d2.data.mapper import corners_of
+from densecap_d2.data.usable import corners_of
 
 from ..helpers import WORDS, tiny_config, tiny_model
 

@@ -26,8 +26,16 @@ def read_annotations(path: Path, split: str = "") -> AnnotationTable:
     return cached_table(path, split, lambda: _read(path, split))
 
 
-def _read(path: Path, split: str) -> AnnotationTable:
-    builder = TableBuilder()
+def read_boxes(path: Path) -> AnnotationTable:
+    """The same formats, and COCO's instances and results. Captions need not be there."""
+    table = _read(path, "", needs_captions=False)
+    if not table.boxes.size:
+        raise InputError(f"{path} has no box.")
+    return table
+
+
+def _read(path: Path, split: str, *, needs_captions: bool = True) -> AnnotationTable:
+    builder = TableBuilder(needs_captions=needs_captions)
     start = "<" if path.is_dir() else first_characters(path)
     if start[0] == "<":
         read_entities(path, builder)

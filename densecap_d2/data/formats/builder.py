@@ -10,7 +10,8 @@ from ..table import AnnotationTable
 class TableBuilder:
     """Collects images and their phrases in any order."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, needs_captions: bool = True) -> None:
+        self.needs_captions = needs_captions
         self._rows: dict[ImageId | tuple[str], int] = {}  # by id, or else by (file name,)
         self._file_names: list[str] = []
         self._sizes: list[tuple[int, int]] = []

@@ -27,7 +27,7 @@ def read_delimited(path: Path, builder: TableBuilder, split: str) -> None:
     if _TOKEN_LINE.match("".join(start).lstrip()) and not split:
         _read_tokens(path, builder)
         return
-    line, delimiter, header = _find_header(path, start)
+    line, delimiter, header = _find_header(path, start, builder.needs_captions)
     columns, plain_header = Columns(tuple(header)), list(map(plain, header))
     try:
         needed = [*columns.box_keys, columns.key("caption"), columns.key("file")]
@@ -52,7 +52,7 @@ def read_delimited(path: Path, builder: TableBuilder, split: str) -> None:
         raise error.at(f"{path}, line {line}") from None
 
 
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, lines: list[str], needs_captions: bool) -> tuple[int, str, list[str]]:
     """Its line, the delimiter and the cells. Titles and notes may stand above it."""
     for number, line in enumerate(lines, 1):
         for delimiter in _DELIMITERS:
@@ -62,7 +62,8 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
             while cells and not cells[-1].strip():
                 cells.pop()
             columns = Columns(tuple(cells))
-            if columns.has("caption") and (columns.has("file") or columns.has("image_id")):
+            roles = ["caption"] if needs_captions else ["left", "bbox"]
+            if any(map(columns.has, roles)) and (columns.has("file") or columns.has("image_id")):
                 return number, delimiter, cells
     number, first = next(((n, text) for n, text in enumerate(lines, 1) if text.strip()), (1, ""))
     raise InputError(

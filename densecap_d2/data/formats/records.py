@@ -25,8 +25,8 @@ def add_record(builder: TableBuilder, record: Any, split: str = "") -> None:
     row = builder.add_image(*_identity(columns, record, columns.get(record, "image_id")), size)
     cells = [record[key] for key in columns.box_keys]
     # A row that is blank but for its image says that the image has no region.
-    if columns.caption(record) or any(cell not in (None, "") for cell in cells):
-        builder.add_phrase(row, columns.box(record), columns.caption(record))
+    if _caption(builder, record) or any(cell not in (None, "") for cell in cells):
+        add_phrase(builder, row, record)
 
 
 def is_in_split(record: Any, split: str) -> bool:
@@ -65,8 +65,11 @@ def add_image(builder: TableBuilder, record: Any) -> None:
 
 
 def add_phrase(builder: TableBuilder, row: int, record: Any) -> None:
-    columns = columns_of(record)
-    builder.add_phrase(row, columns.box(record), columns.caption(record))
+    builder.add_phrase(row, columns_of(record).box(record), _caption(builder, record))
+
+
+def _caption(builder: TableBuilder, record: Any) -> str:
+    return columns_of(record).caption(record) if builder.needs_captions else ""
 
 
 def _identity(columns: Columns, record: Record, given: Any) -> tuple[ImageId | None, str | None]:

@@ -45,7 +45,7 @@ class FrozenTrunk(Backbone):
             this trunk's folder under `root`.
         """
         description = f"{self.trunk} {list(self.output_shape())}"
-        self._cache = root / _digest(description, self.trunk.state_dict().values())
+        self._cache = root / digest_tensors(description, self.trunk.state_dict().values())
         return self._cache
 
     @torch.no_grad()
@@ -69,7 +69,7 @@ class FrozenTrunk(Backbone):
     def _features(self, image: Tensor) -> dict[str, Tensor]:
         if self._cache is None:
             return dict(self.trunk(image))
-        path = self._cache / f"{_digest(str(tuple(image.shape)), [image])}.safetensors"
+        path = self._cache / f"{digest_tensors(str(tuple(image.shape)), [image])}.safetensors"
         try:
             stored = safetensors.torch.load_file(path)
         except (FileNotFoundError, SafetensorError):
@@ -82,7 +82,7 @@ class FrozenTrunk(Backbone):
         return {name: found.to(image).permute(0, 3, 1, 2) for name, found in stored.items()}
 
 
-def _digest(text: str, tensors: Iterable[Tensor]) -> str:
+def digest_tensors(text: str, tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256(text.encode())
     for tensor in tensors:
         digest.update(tensor.detach().cpu().contiguous().numpy().data)

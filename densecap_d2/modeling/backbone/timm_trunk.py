@@ -35,7 +35,7 @@ class TimmTrunk(Backbone):
         self.out_indices = tuple(out_indices)
         self.weights = weights
         self.network: Any = self._create(None)
-        info = self.network.feature_info
+        info: Any = self.network.feature_info
         self._out_features = [f"stage{index}" for index in self.out_indices]
         self._out_feature_channels = dict(zip(self._out_features, info.channels(), strict=True))
         self._out_feature_strides = dict(zip(self._out_features, info.reduction(), strict=True))
@@ -63,7 +63,11 @@ class TimmTrunk(Backbone):
 
     def load_pretrained(self) -> None:
         if self.weights:
-            self.network.load_state_dict(self._create(self.weights).state_dict())
+            self.network.load_state_dict(self.pretrained().state_dict())
+
+    def pretrained(self) -> nn.Module:
+        """A second network, with the weights that this one is named after."""
+        return self._create(self.weights)
 
     def _create(self, weights: str | None) -> nn.Module:
         if not self.name.startswith("vit_"):

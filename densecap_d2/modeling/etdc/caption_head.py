@@ -113,17 +113,17 @@ class CaptionHead(nn.Module):
     def search(self, regions: Regions) -> Found:
         """Caption all regions of all images together."""
         count, words, device = len(regions), self.max_words, self.decoder.embedding.weight.device
-
-        def greedy() -> Found:
-            decoding = CachedDecoding(self.decoder, regions, words)
-            return greedy_search(decoding, count, max_words=words, device=device)
-
         if self.beam_size == 1 or count == 0:
-            return greedy()
+            return self.greedy(regions)
         if self.decoder.has_tcm:
-            regions = self.decoder.beside(shift_right(greedy().tokens), regions)
+            regions = self.decoder.beside(shift_right(self.greedy(regions).tokens), regions)
         decoding = CachedDecoding(self.decoder, regions, words)
         return beam_search(decoding, count, beams=self.beam_size, max_words=words, device=device)
+
+    def greedy(self, regions: Regions) -> Found:
+        words, device = self.max_words, self.decoder.embedding.weight.device
+        decoding = CachedDecoding(self.decoder, regions, words)
+        return greedy_search(decoding, len(regions), max_words=words, device=device)
 
     def tcm_weights(self, regions: Regions, captions: Sequence[str]) -> Tensor:
         """(B, L, R, R): how much each region reads each other at each word, over all layers."""

@@ -124,6 +124,15 @@ class ETDCROIHeads(ROIHeads):
         regions = self.caption_head.encode(maps, boxes, [found.image_size], objects)
         return self.caption_head.tcm_weights(regions, list(found.pred_captions))[0]
 
+    def index(
+        self, features: dict[str, Tensor], proposals: list[Instances], objects: Objects
+    ) -> tuple[Instances, Tensor, Tensor]:
+        """One image's regions, their input to the encoder, and their greedy captions' tokens."""
+        maps, head = features[self.in_feature], self.caption_head
+        (found,) = self._detect(maps, proposals)
+        arguments = maps, [found.pred_boxes.tensor], [found.image_size], objects
+        return found, head.merge(*arguments)[0], head.greedy(head.encode(*arguments)).tokens
+
     def _caption_loss(
         self, maps: Tensor, proposals: list[Instances], targets: list[Instances], objects: Objects
     ) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ...errors import WeightsError
 from ..backbone import BackboneOnTrunk
+from ..public_trunk import fetch_public_trunks
 from ..weight_check import WeightCheck, settings_of
 from ..word_embedding import WordEmbedding
 
@@ -54,6 +55,7 @@ class Captioner(nn.Module):
         super().__init__()
         self.backbone = backbone
         self.weight_check = WeightCheck(self, settings or {})
+        self._register_load_state_dict_pre_hook(fetch_public_trunks, with_module=True)
         for name, values in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
 

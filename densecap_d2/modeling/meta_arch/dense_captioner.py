@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ...structures import ObjectContext
 from ..etdc import ETDCROIHeads
+from ..etdc.phrase_scores import IndexedRegions
 from ..objects import ObjectExtractor
 from .captioner import Captioner
 
@@ -120,6 +121,16 @@ class DenseCaptioner(Captioner):
         objects = self._objects([image])
         (found,) = self._find(images, features, objects)
         return _output(found, image), self.roi_heads.tcm_weights(features, found, objects)
+
+    @torch.no_grad()
+    def index(self, image: Mapping[str, Any]) -> IndexedRegions:
+        """One input's regions, in the form in which any phrase can be scored on them later."""
+        images, features = self.see([image])
+        proposals, _ = self.proposal_generator(images, features, None)
+        found, tokens, captions = self.roi_heads.index(features, proposals, self._objects([image]))
+        boxes = _output(found, image).pred_boxes.tensor
+        parts = boxes, found.scores, tokens.half(), captions.int()
+        return IndexedRegions(*(part.cpu().contiguous() for part in parts))
 
     def _find(
         self, images: ImageList, features: dict[str, Tensor], objects: list[ObjectContext] | None

@@ -1,0 +1,122 @@
+"""Caption images, folders and videos."""
+
+import argparse
+import logging
+import math
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from detectron2.utils import comm
+
+from ..config import get_config
+from ..data import Records, has_boxes, load_dataset
+from ..data.formats import read_boxes
+from ..data.matching import ImageFinder
+from ..data.media import Source, find_sources
+from ..engine.batch_prediction import BatchPrediction
+from ..engine.distributed import joined_if_launched
+from ..engine.journal import Entry
+from ..engine.predictor import CaptionPredictor
+from ..errors import InputError
+from ..evaluation import true_images
+from ..evaluation.marking import mark_regions
+from ..metrics import Meteor
+from ..modeling import captions_whole_images
+from ..visualization.report import write_report
+from .common import add_model_arguments, positive, start_logging
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="images, videos, or folders of them")
+    add("--output", required=True, type=Path, metavar="DIR", help="the folder for the results")
+    add_model_arguments(parser)
+    add("--boxes", type=Path, metavar="FILE", help="caption these boxes, in their order")
+    add("--truth", metavar="FILE", help="show hits and misses in the report")
+    add("--threshold", type=_number, default=0.0, metavar="SCORE", help="the lowest score to keep")
+    add("--top-k", type=positive, metavar="N", help="the most regions to keep of an image")
+    add("--pictures", action="store_true", help="also draw each image with its ten best captions")
+    add("--every", type=_number, default=1.0, metavar="SECONDS", help="of video; 0: every frame")
+    add("--batch-size", type=positive, default=4, metavar="N")
+
+
+def run(args: argparse.Namespace) -> int:
+    start_logging(quiet=True)
+    cfg, sources = get_config(args.model), find_sources(args.inputs, videos=True)
+    truth = load_dataset(args.truth, boxes=not captions_whole_images(cfg)) if args.truth else None
+    boxes = _boxes_of(sources, args.boxes) if args.boxes else None
+    with joined_if_launched(args.device or cfg.MODEL.DEVICE), ExitStack() as stack:
+        options = {"threshold": args.threshold, "top_k": args.top_k}
+        predictor = CaptionPredictor(cfg, device=args.device, batch_size=args.batch_size, **options)
+        job = BatchPrediction(
+            predictor,
+            list(boxes or sources),
+            args.output,
+            settings=options,
+            every=args.every,
+            boxes=boxes,
+        )
+        stack.callback(
+            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+        )
+        try:
+            job.caption()
+            failures = sum(comm.all_gather(job.failures))
+        except KeyboardInterrupt:
+            logger.warning("Interrupted. The same command goes on from here.")
+            raise
+        finally:
+            if comm.is_main_process():
+                job.write_predictions()
+        if comm.is_main_process():
+            entries = (entry for _, entry in job.entries())
+            write_report(args.output / "report.html", _marked(job, truth) if truth else entries)
+            if args.pictures:
+                job.draw_pictures()
+            print(args.output / "predictions.json", args.output / "report.html", sep="\n")
+    return 1 if failures else 0
+
+
+def _number(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a number from 0 up")
+    return float(text)
+
+
+def _boxes_of(sources: Sequence[Source], path: Path) -> dict[Source, list[list[float]]]:
+    table = read_boxes(path)
+    finder = ImageFinder(table)
+    rows = {source: row for source in sources if (row := finder.row(source)) is not None}
+    if not rows:
+        raise InputError(
+            f"{path} has no box for any input. Its first image is {table.file_names[0]}."
+        )
+    if len(rows) < len(sources):
+        logger.warning("%d inputs are not in %s, and are left out.", len(sources) - len(rows), path)
+    if unused := len(table) - len(set(rows.values())):
+        logger.warning("%d images of %s are not among the inputs.", unused, path)
+    # The file's own ids, so that the results can be joined to it again.
+    return {
+        Source(source.path, table.image_ids[row]): [r["bbox"] for r in table[row]["annotations"]]
+        for source, row in rows.items()
+    }
+
+
+def _marked(job: BatchPrediction, truth: Records) -> Iterator[Entry]:
+    finder, unknown = ImageFinder(truth), 0
+    with Meteor() as meteor:
+        for source, entry in job.entries():
+            if (row := finder.row(source)) is None:
+                unknown += 1
+            elif has_boxes(truth):
+                (image,) = true_images([truth[row]])
+                entry["results"], entry["missed"] = mark_regions(entry["results"], image, meteor)
+            else:
+                entry["results"][0]["truth"] = " / ".join(truth[row]["captions"])
+            yield entry
+    if unknown:
+        logger.warning("%d images are not in the truth, and show no hits or misses.", unknown)

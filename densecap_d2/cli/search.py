@@ -1,0 +1,58 @@
+"""Find the regions that best fit a phrase."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+from ..config import get_config
+from ..data import read_image
+from ..data.media import find_sources
+from ..engine.predictor import usable_device
+from ..engine.retrieval import RegionSearch
+from ..files import cache_root
+from ..visualization.crops import draw_crops
+from .common import add_model_arguments, positive, saving, start_logging
+
+_CROPS_DRAWN = 50
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("query", metavar="QUERY", help='a phrase, such as "a red helmet"')
+    add("inputs", nargs="+", metavar="INPUT", help="images, or folders of them")
+    add_model_arguments(parser)
+    add("--top-k", type=positive, default=10, metavar="N", help="how many regions to show")
+    add("--json", action="store_true", help="print the regions as JSON")
+    add(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="the picture of the crops; default: in the cache",
+    )
+    add("--index", type=Path, metavar="DIR", help="the index's folder; default: in the cache")
+
+
+def run(args: argparse.Namespace) -> int:
+    start_logging(quiet=True)
+    cfg, sources = get_config(args.model), find_sources(args.inputs, videos=False)
+    cfg.MODEL.DEVICE = usable_device(args.device or cfg.MODEL.DEVICE)
+    search = RegionSearch(cfg, args.index or cache_root() / "index")
+    hits = search.find(args.query, [source.path for source in sources], args.top_k)
+    if args.json:
+        print(json.dumps([hit._asdict() for hit in hits]))
+    for hit in [] if args.json else hits:
+        box = " ".join(f"{value:.0f}" for value in hit.bbox)
+        print(f"{hit.score:.2f}\t{hit.file_name}\t{box}\t{hit.caption}")
+    if hits:
+        picture = args.output or cache_root() / "search.png"
+        crops = (
+            (read_image(path), box, [f"{rank}. {score:.2f}  {caption}", os.path.basename(path)])
+            for rank, (path, box, score, caption) in enumerate(hits[:_CROPS_DRAWN], 1)
+        )
+        sheet = draw_crops(args.query, crops)
+        with saving(picture):
+            sheet.save(picture)
+        print(f"The crops are in {picture}", file=sys.stderr)
+    return 1 if search.failures else 0

@@ -1,0 +1,115 @@
+"""Finding the regions that fit a phrase."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+from tqdm import tqdm
+
+from ..data import CaptionMapper
+from ..data.images import ImageError
+from ..errors import InputError
+from ..files import stamp
+from ..modeling import DenseCaptioner
+from ..modeling.etdc.phrase_scores import IndexedRegions, phrase_log_likelihoods
+from ..text import UNKNOWN, tokenize
+from .checkpoints import load_model, model_digest
+from .region_index import RegionIndex
+
+logger = logging.getLogger(__name__)
+
+_IMAGES_AT_ONCE = 16
+
+
+class Hit(NamedTuple):
+    file_name: str
+    bbox: list[float]  # x, y, width, height
+    score: float
+    caption: str  # what the model itself calls the region
+
+
+class RegionSearch:
+    """
+    Attributes:
+        failures: the count of images that could not be read.
+    """
+
+    def __init__(self, cfg: CfgNode, index_root: Path) -> None:
+        model = load_model(cfg)
+        if not isinstance(model, DenseCaptioner):
+            raise InputError("This model captions whole images, and search needs regions.")
+        self.failures = 0
+        self._model = model
+        self._mapper = CaptionMapper(cfg, is_train=False)
+        self._index = RegionIndex(index_root / model_digest(cfg))
+
+    @torch.inference_mode()
+    def find(self, query: str, paths: Sequence[str], count: int) -> list[Hit]:
+        """The `count` best regions of the images, by log(s p(query | region) / p(query)).
+
+        s is the region's score as a box, and p(query) the query's likelihood in general: its mean
+        over all regions, weighted by s.
+        """
+        phrase, head = self._known_words(query), self._model.roi_heads.caption_head
+        best: list[tuple[float, str, Tensor, Tensor]] = []
+        evidence, weight = torch.tensor(-float("inf")), 0.0
+        images = self._indexed(paths)
+        while batch := list(islice(images, _IMAGES_AT_ONCE)):
+            some = [regions for _, regions in batch]
+            prior = torch.cat([regions.scores for regions in some])
+            joint = phrase_log_likelihoods(head, some, phrase).cpu() + prior.log()
+            evidence, weight = evidence.logaddexp(joint.logsumexp(0)), weight + float(prior.sum())
+            places = [
+                (path, regions, row) for path, regions in batch for row in range(len(regions.boxes))
+            ]
+            for index in joint.argsort(descending=True, stable=True)[:count].tolist():
+                path, regions, row = places[index]
+                best.append((float(joint[index]), path, regions.boxes[row], regions.captions[row]))
+            best = sorted(best, key=lambda hit: -hit[0])[:count]
+        general, decode = (
+            float(evidence - torch.tensor(weight).log()),
+            self._model.embedding.vocabulary.decode,
+        )
+        return [
+            Hit(
+                path,
+                [*box[:2].tolist(), *(box[2:] - box[:2]).tolist()],
+                score - general,
+                decode(words.tolist()),
+            )
+            for score, path, box, words in best
+        ]
+
+    def _known_words(self, query: str) -> list[int]:
+        words, ids = tokenize(query), self._model.embedding.vocabulary.encode(query)
+        unknown = ", ".join(
+            f'"{word}"' for word, index in zip(words, ids, strict=True) if index == UNKNOWN
+        )
+        known = [index for index in ids if index != UNKNOWN]
+        if not known:
+            raise InputError(f"The model knows no word of the query: {unknown or 'it has none'}.")
+        if len(known) > (limit := self._model.roi_heads.caption_head.max_words):
+            raise InputError(f"The query has {len(known)} words, and this model reads {limit}.")
+        if unknown:
+            logger.warning("The model does not know, and leaves out: %s.", unknown)
+        return known
+
+    def _indexed(self, paths: Sequence[str]) -> Iterator[tuple[str, IndexedRegions]]:
+        for path in tqdm(paths, unit="image", delay=2):
+            if (regions := self._index.get(path)) is None:
+                before = stamp(path) if os.path.exists(path) else []
+                try:
+                    regions = self._model.index(self._mapper({"file_name": path}))
+                except ImageError as error:
+                    logger.warning("Skipped %s", error)
+                    self.failures += 1
+                    continue
+                self._index.put(path, regions, before)
+            if len(regions.boxes):
+                yield path, regions

@@ -1,0 +1,87 @@
+import shutil
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+from detectron2.engine import DefaultPredictor
+
+from densecap_d2 import CaptionPredictor, DenseCapError, get_config
+from densecap_d2.cli import main
+from densecap_d2.data import read_image
+from densecap_d2.modeling.backbone import timm_trunk
+
+from ..detectors import classifier, detectron2_detector
+from ..helpers import tiny_config, train
+
+
+def export(*arguments):
+    return main(["export", *map(str, arguments)])
+
+
+@pytest.mark.parametrize("writable_cache", [True, False])
+def test_an_export_is_two_files_that_predict_as_the_run_does(
+    demo_run, scenes_folder, tmp_path, monkeypatch, writable_cache
+):
+    run, image = demo_run[0], scenes_folder / "0.png"
+    assert export(run, tmp_path / "model") == 0
+    files = sorted((tmp_path / "model").iterdir())
+    assert [path.name for path in files] == ["config.yaml", "model.safetensors"]
+    assert not any(str(run.parent).encode() in path.read_bytes() for path in files)
+    assert files[1].stat().st_size < 0.4 * (run / "model_final.pth").stat().st_size
+    if not writable_cache:
+        monkeypatch.setenv("DENSECAP_CACHE", str(files[0]))
+    expected = CaptionPredictor(run)(image)
+    assert CaptionPredictor(tmp_path / "model")(image) == expected
+    found = DefaultPredictor(get_config(tmp_path / "model"))(read_image(image, "BGR"))["instances"]
+    assert list(found.pred_captions) == [region["caption"] for region in expected]
+    assert export(run, tmp_path / "model") == 2
+
+
+def test_a_local_detector_and_classifier_travel_with_the_export(tiny_scenes, tmp_path):
+    (tmp_path / "private").mkdir()
+    options = detectron2_detector(tmp_path / "private") | classifier(tmp_path / "private")
+    options |= {"MODEL.OBJECTS.IN_ENCODER": True, "OUTPUT_DIR": str(tmp_path / "private" / "run")}
+    cfg = tiny_config(options)
+    (tmp_path / "context.yaml").write_text(cfg.dump())
+    assert main(["context", "--config-file", str(tmp_path / "context.yaml")]) == 0
+    train(cfg)
+    expected = CaptionPredictor(cfg.OUTPUT_DIR)(tiny_scenes / "0.png")
+    assert export(cfg.OUTPUT_DIR, tmp_path / "model") == 0
+    shutil.rmtree(tmp_path / "private")
+    moved = (tmp_path / "model").rename(tmp_path / "moved")
+    assert "private" not in (moved / "config.yaml").read_text()
+    assert CaptionPredictor(moved)(tiny_scenes / "0.png") == expected
+
+
+def test_a_small_export_names_its_public_trunk_and_notices_another(
+    tiny_scenes, tmp_path, monkeypatch
+):
+    hub = {"makers/trunk": timm.create_model("resnet10t").state_dict()}
+    monkeypatch.setattr(timm_trunk, "_read_weights", lambda name: dict(hub[name]))
+    options = {
+        "MODEL.TRUNK.NAME": "build_timm_backbone",
+        "MODEL.TRUNK.FROZEN": True,
+        "MODEL.TIMM.NAME": "resnet10t",
+        "MODEL.TIMM.WEIGHTS": "makers/trunk",
+        "OUTPUT_DIR": str(tmp_path / "run"),
+    }
+    trained = train(tiny_config(options)).model.state_dict()
+    assert export(tmp_path / "run", tmp_path / "model", "--small") == 0
+    assert (tmp_path / "model" / "model.safetensors").stat().st_size < 500_000
+    loaded = CaptionPredictor(tmp_path / "model").model.state_dict()
+    torch.testing.assert_close(loaded, trained, atol=1e-6, rtol=1e-3)
+    hub["makers/trunk"] = timm.create_model("resnet10t").state_dict()
+    with pytest.raises(DenseCapError, match="does not hold the trunk"):
+        CaptionPredictor(tmp_path / "model")
+
+
+def test_a_damaged_or_newer_export_is_refused(acn_run, tmp_path):
+    assert export(acn_run, tmp_path / "model") == 0
+    path = tmp_path / "model" / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(DenseCapError, match=r"model\.safetensors is damaged"):
+        get_config(path.parent)
+    safetensors.torch.save_file({"a": torch.zeros(1)}, path, {"densecap_d2_format": "99"})
+    with pytest.raises(DenseCapError, match=r"format 99.*Upgrade"):
+        get_config(path.parent)

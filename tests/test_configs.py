@@ -1,0 +1,125 @@
+"""The shipped configs."""
+
+import pytest
+import torch
+from detectron2.config import get_cfg
+from detectron2.modeling import build_model
+
+from densecap_d2 import CaptionTrainer, add_densecap_config, get_config
+from densecap_d2.config import leaves
+from densecap_d2.data import CaptionMapper, load_dataset
+
+from .helpers import ROOT, random_objects
+
+NAMES = sorted(p.relative_to(ROOT / "configs").as_posix() for p in ROOT.glob("configs/*/**/*.yaml"))
+PAPER = [
+    name for name in NAMES if name.startswith(("visual_genome/etdc_r101", "visual_genome/etdc_vgg"))
+]
+
+
+def flat(cfg):
+    return {key: value for top in cfg for key, value in leaves(cfg, top)}
+
+
+def differences(first, second):
+    first, second = flat(get_config(first)), flat(get_config(second))
+    return {key for key in first if first[key] != second[key]} - {"OUTPUT_DIR"}
+
+
+def untrained(cfg):
+    """Without the frozen norms of its checkpoint, a deep ResNet would overflow."""
+    cfg.MODEL.PIXEL_STD = [57.0] * 3
+    model = build_model(cfg)
+    for key, scale in model.named_buffers():
+        if key.endswith("conv3.norm.weight"):
+            scale.mul_(0.1)
+    return model
+
+
+def test_every_config_loads_and_writes_into_a_folder_of_its_own():
+    assert len({get_config(name).OUTPUT_DIR for name in NAMES}) == len(NAMES)
+
+
+def test_our_options_change_none_of_detectron2s_and_the_docs_list_them_all():
+    stock, cfg = flat(get_cfg()), get_cfg()
+    add_densecap_config(cfg)
+    assert flat(cfg).items() >= stock.items()
+    page = (ROOT / "docs" / "config.md").read_text(encoding="utf-8")
+    assert [key for key in flat(cfg) if key not in stock and f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("row", "changed"),
+    [
+        ("neither_seed2", {"SEED"}),
+        ("tcm", {"MODEL.TCM.ENABLED"}),
+        ("dvfh", {"MODEL.DVFH.ENABLED"}),
+        ("both", {"MODEL.TCM.ENABLED", "MODEL.DVFH.ENABLED"}),
+        ("svfh_tcm", {"MODEL.TCM.ENABLED", "MODEL.DVFH.ENABLED", "MODEL.DVFH.STATIC"}),
+        ("no_context", {"MODEL.TCM.ENABLED", "MODEL.OBJECTS.IN_ENCODER"}),
+    ],
+)
+def test_a_row_of_the_ablation_differs_from_the_first_in_its_switches_alone(row, changed):
+    assert differences("flickr8k/ablation/neither.yaml", f"flickr8k/ablation/{row}.yaml") == changed
+
+
+def test_the_row_without_context_is_the_main_flickr8k_config():
+    assert not differences("flickr8k/etdc.yaml", "flickr8k/ablation/no_context.yaml")
+
+
+@pytest.mark.parametrize("name", PAPER)
+def test_a_paper_config_has_the_settings_of_section_iv_b(name):
+    cfg, coco = get_config(name), "coco" in name
+    solver, etdc = cfg.SOLVER, cfg.MODEL.ETDC
+    assert (etdc.WIDTH, etdc.LAYERS, etdc.CAPTIONS_PER_IMAGE, solver.IMS_PER_BATCH) == (
+        2048,
+        2,
+        32,
+        1,
+    )
+    assert (solver.BASE_LR, solver.GAMMA, solver.MOMENTUM, solver.WEIGHT_DECAY) == (
+        1e-3,
+        0.1,
+        0.9,
+        5e-4,
+    )
+    steps = [480, 640, 800, 1000] if coco else [1200, 1500, 1800, 2000]
+    assert [*solver.STEPS, solver.MAX_ITER] == [1000 * step for step in steps]
+    assert (cfg.MODEL.RPN.NMS_THRESH, cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST) == (0.7, 0.5)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("visual_genome")])
+def test_a_visual_genome_config_trains_and_predicts_at_full_width(name, visual_genome, storage):
+    """With random weights. The frozen detector and classifier have tests of their own."""
+    cfg = get_config(name)
+    cfg.merge_from_list(["TEST.DETECTIONS_PER_IMAGE", 3, "MODEL.DVFH.WARMUP_ITERS", 0])
+    cfg.merge_from_list(["INPUT.MIN_SIZE_TRAIN", (128,), "INPUT.MIN_SIZE_TEST", 128])
+    cfg.SOLVER.AMP.ENABLED = False
+    record = load_dataset("vg_v1.2_train")[0]
+    objects = {"objects": random_objects(["kite", "bus"], cfg.MODEL.OBJECTS.CLASSIFIER_WIDTH)}
+    model = untrained(cfg)
+    model.embedding.extend([*record["annotations"][0]["caption"].lower().split(), "kite", "bus"])
+    optimizer, before = (
+        CaptionTrainer.build_optimizer(cfg, model),
+        model.embedding.weight[4].clone(),
+    )
+    loss = sum(model([CaptionMapper(cfg, True)(record) | objects]).values())
+    loss.backward()
+    optimizer.step()
+    assert loss.isfinite()
+    assert not torch.equal(model.embedding.weight[4], before)
+    (output,) = model.eval()([CaptionMapper(cfg, False)(record) | objects])
+    assert output["instances"].image_size == (record["height"], record["width"])
+    assert len(output["instances"]) == sum(map(bool, output["instances"].pred_captions)) == 3
+
+
+def test_the_coco_config_trains_and_predicts_at_full_width(real_data):
+    sample, cfg = real_data("coco_sample"), get_config("coco/acn.yaml")
+    (captions,) = (sample / "annotations").glob("captions*.json")
+    record, model = load_dataset(str(captions), str(sample / "val2017"))[0], untrained(cfg)
+    model.embedding.extend(["a", "the"])
+    optimizer = CaptionTrainer.build_optimizer(cfg, model)
+    assert sorted({round(group["lr"], 9) for group in optimizer.param_groups}) == [1e-4, 3e-4]
+    sum(model([CaptionMapper(cfg, True)(record)]).values()).backward()
+    optimizer.step()
+    assert model.eval()([CaptionMapper(cfg, False)(record)])[0]["caption"]

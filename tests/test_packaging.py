@@ -1,0 +1,67 @@
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import yaml
+
+from .helpers import ROOT, tiny_arguments
+
+WATCHED_IMPORT = """
+import sys
+import detectron2.engine, detectron2.evaluation, matplotlib.figure, torch.utils.tensorboard
+seen = []
+def watch(event, arguments):
+    if event in ("socket.connect", "subprocess.Popen"):
+        seen.append(event)
+    elif event == "open" and not str(arguments[0]).startswith((sys.prefix, sys.base_prefix)):
+        seen.extend([arguments[0]] * (".py" not in str(arguments[0])))
+sys.addaudithook(watch)
+import densecap_d2
+print(seen)
+"""
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_importing_reads_no_file_and_no_network():
+    assert run(sys.executable, "-c", WATCHED_IMPORT).strip() == "[]"
+
+
+def test_the_installed_wheel_trains_and_predicts_far_from_the_checkout(scenes_folder, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    for name in ("densecap_d2", "configs"):
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    offline = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
+    run(sys.executable, "-m", "pip", "install", *offline, "--target", site, source)
+    shutil.rmtree(source)
+    configs = [
+        {p.relative_to(top) for p in top.glob("configs/**/*.yaml")}
+        for top in (ROOT, site / "densecap_d2")
+    ]
+    assert configs[0] == configs[1]
+
+    there = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    options = {"DATASETS.TRAIN": scenes_folder / "regions.json", "OUTPUT_DIR": "run"}
+    run(site / "bin" / "densecap", "train", *tiny_arguments(options), **there)
+    flags = ["--model", "run", "--output", "out", "--top-k", 2]
+    run(site / "bin" / "densecap", "predict", scenes_folder / "0.png", *flags, **there)
+    assert len(json.loads((tmp_path / "out" / "predictions.json").read_text())) == 2
+    assert (site / "densecap_d2" / "visualization" / "report.html").exists()
+
+
+def test_the_bootstrap_reads_the_environment_file_as_conda_does():
+    spec = importlib.util.spec_from_file_location("make_env", ROOT / "tools" / "make_env.py")
+    bootstrap = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(bootstrap)
+    text = (ROOT / "environment.yml").read_text()
+    *conda, pip = yaml.safe_load(text)["dependencies"]
+    assert bootstrap.read_specs(text) == (conda, pip["pip"])
