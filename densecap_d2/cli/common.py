@@ -23,10 +23,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+def add_config_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
     parser.add_argument(
         "--config-file",
-        required=True,
+        required=default is None,
+        default=default,
         metavar="FILE",
         help="a YAML file, or a packaged config such as flickr8k/etdc.yaml",
     )

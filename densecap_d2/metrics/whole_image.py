@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from operator import ne
 from statistics import fmean
 
 from ..errors import InputError, JavaError
@@ -15,6 +16,8 @@ logger = logging.getLogger(__name__)
 ImageId = int | str
 
 _LAST_LINE = "end"
+# References of which the tokenizer would change at most this share have been through it before.
+_TOKENISED_SHARE = 0.001
 
 
 def score_image_captions(
@@ -33,10 +36,14 @@ def score_image_captions(
         logger.warning(
             "%d of %d true images have no prediction, and are left out.", absent, len(truth)
         )
-    texts = [text for image in scored for text in truth[image]] + [predictions[i] for i in scored]
-    tokenised = iter(coco_tokenize(texts))
-    references = [tuple(next(tokenised) for _ in truth[image]) for image in scored]
-    return score_tokenised(list(zip(tokenised, references, strict=True)), meteor)
+    true = [text for image in scored for text in truth[image]]
+    tokenised = coco_tokenize([*true, *(predictions[image] for image in scored)])
+    # The tokenizer splits a few of its own tokens, such as "bat.", when it is given them again.
+    if sum(map(ne, true, tokenised)) <= _TOKENISED_SHARE * len(true):
+        tokenised[: len(true)] = true
+    texts = iter(tokenised)
+    references = [tuple(next(texts) for _ in truth[image]) for image in scored]
+    return score_tokenised(list(zip(texts, references, strict=True)), meteor)
 
 
 def score_tokenised(pairs: Sequence[Pair], meteor: Meteor) -> dict[str, float]:

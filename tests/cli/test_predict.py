@@ -99,7 +99,7 @@ def test_an_interrupted_run_keeps_its_results_and_does_only_what_is_left_or_chan
         journal.write('{"key": "cut sho')
     assert_same(predict(photos), expected)
     shutil.copy(photos / "dog.png", photos / "0007.png")
-    assert predict(photos)[0]["caption"] == expected[16]["caption"]
+    assert_same(predict(photos)[:1], [p for p in expected if p["image_id"] == "dog.png"][:1])
     assert len(predict(photos, "--top-k", 1)) == 4
     assert images_run == [4, 1, 1, 2, 1, 4]
 

@@ -93,7 +93,7 @@ def test_a_new_run_does_not_overwrite_an_old_one(tmp_path):
 
 
 def test_the_best_weights_are_kept_across_a_failed_evaluation_and_a_resume(tmp_path, monkeypatch):
-    scores = iter([3.0, 7.0, None, 5.0, 6.0])
+    scores = iter([3.0, 7.0, None, 4.0, 5.0, 6.0])
     monkeypatch.setattr(CaptionTrainer, "test", lambda *_: {"task": {"mAP": next(scores) + 0}})
     cfg = config(
         tmp_path, {"SOLVER.MAX_ITER": 5, "TEST.EVAL_PERIOD": 1, "SOLVER.CHECKPOINT_PERIOD": 1}

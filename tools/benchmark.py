@@ -1,0 +1,56 @@
+#!/usr/bin/env python3
+"""Time the package at Visual Genome's sizes. Run it on an idle machine; docs/speed.md has more."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import torch
+from benchmarks import files, models
+
+from densecap_d2 import DenseCapError
+from densecap_d2.cli.common import add_config_arguments, positive, start_logging
+
+JOBS = {
+    "inference": models.inference,
+    "decoder": models.decoder,
+    "training": models.training,
+    "scaling": models.scaling,
+    "deformable": models.deformable,
+    "scoring": files.scoring,
+    "loading": files.loading,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    jobs = parser.add_subparsers(dest="job", required=True)
+    for name, job in JOBS.items():
+        options = jobs.add_parser(name, help=(job.__doc__ or "").partition("\n")[0])
+        add = options.add_argument
+        add("--json", action="store_true", help="print the figures as JSON")
+        add("--device", default="cpu")
+        add("--threads", type=positive, default=2)
+        add("--repeats", type=positive, default=5, help="the median of so many is reported")
+        if name in ("scoring", "loading"):
+            add("--images", type=positive, default=5_000 if name == "scoring" else 108_077)
+            add("--phrases", type=Path, metavar="FILE", help="real phrases, one a line")
+        elif name != "deformable":
+            add_config_arguments(options, default="visual_genome/etdc.yaml")
+    args = parser.parse_args()
+    start_logging(quiet=True)
+    torch.set_num_threads(args.threads)
+    torch.manual_seed(0)
+    try:
+        figures = JOBS[args.job](args)
+    except DenseCapError as error:
+        print(f"benchmark: error: {error}", file=sys.stderr)
+        return 2
+    lines = [f"{k}: {round(v, 3) if isinstance(v, float) else v}" for k, v in figures.items()]
+    print(json.dumps(figures) if args.json else "\n".join(lines))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,76 @@
+"""Clocks and gauges."""
+
+import multiprocessing
+import re
+import resource
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+Figures = dict[str, Any]
+
+
+def now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def median_seconds(work: Callable[[], object], repeats: int) -> float:
+    """After one run that does not count."""
+    times = [now()]
+    for _ in range(repeats + 1):
+        work()
+        times.append(now())
+    return statistics.median(b - a for a, b in pairwise(times[1:]))
+
+
+def stage_shares(work: Callable[[], object], stages: Mapping[str, tuple[object, str]]) -> Figures:
+    """The share of one run that is spent in each (object, name of its method)."""
+    spent: Counter[str] = Counter()
+
+    def timed(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            start = now()
+            result = method(*args, **kwargs)
+            spent.update({name: now() - start})
+            return result
+
+        return run
+
+    with ExitStack() as stack:
+        for name, (owner, method) in stages.items():
+            stack.enter_context(
+                mock.patch.object(owner, method, timed(name, getattr(owner, method)))
+            )
+        timed("all", work)()
+    return {f"share_{name}": spent[name] / spent["all"] for name in stages}
+
+
+def matrix_product_rate(device: str, repeats: int) -> float:
+    """Floating-point operations a second."""
+    matrix = torch.randn(2048, 2048, device=device)
+    return 2 * 2048**3 / median_seconds(lambda: matrix @ matrix, repeats)
+
+
+def peak_mib() -> float:
+    """This process's highest resident memory."""
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, `getrusage` starts from the peak of the process's parent
+        return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) / 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def in_new_process(work: Callable[..., Figures], *arguments: Any) -> Figures:
+    """So that its peak of memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()

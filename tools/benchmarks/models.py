@@ -1,0 +1,243 @@
+"""Models with random weights, on the work that a trained one does on Visual Genome."""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from detectron2.utils.events import EventStorage
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision.ops import deform_conv2d
+
+from densecap_d2 import CaptionTrainer
+from densecap_d2.cli.common import config_from
+from densecap_d2.data import CaptionMapper
+from densecap_d2.engine.trainer import fit_to_machine
+from densecap_d2.errors import InputError
+from densecap_d2.layers import DeformableConv
+from densecap_d2.modeling import Captioner, DenseCaptioner, ImageCaptioner
+from densecap_d2.modeling.etdc.decoder import Decoder, Regions
+from densecap_d2.search import greedy_search
+from densecap_d2.text import END, FIRST_WORD
+
+from .measure import (
+    Figures,
+    in_new_process,
+    matrix_product_rate,
+    median_seconds,
+    now,
+    peak_mib,
+    stage_shares,
+)
+
+HEIGHT, WIDTH = 480, 720
+VOCABULARY, WORDS, REGIONS, CAPTIONS = 10_629, 16, 100, 32
+
+
+def inference(args: argparse.Namespace) -> Figures:
+    """One image, with every region decoded for 16 words."""
+    cfg = _config(args)
+    model = _model(cfg).eval()
+    image = CaptionMapper(cfg, is_train=False).map_pixels({}, _photo(HEIGHT, WIDTH))
+    work = torch.no_grad()(lambda: model([image]))
+    seconds = median_seconds(work, args.repeats)
+    figures = {"seconds_per_image": seconds, "peak_mib": peak_mib()} | _work_done(model, image)
+    figures |= stage_shares(work, _stages(model))
+    with FlopCounterMode(display=False) as counter:
+        work()
+    operations, rate = counter.get_total_flops(), matrix_product_rate(args.device, args.repeats)
+    return figures | {
+        "gflop": operations / 1e9,
+        "matrix_product_gflops": rate / 1e9,
+        "share_of_matrix_product_rate": operations / seconds / rate,
+    }
+
+
+@torch.no_grad()
+def decoder(args: argparse.Namespace) -> Figures:
+    """The decoder alone, with and without its key/value cache."""
+    model = _dense(_model(_config(args)).eval())
+    head, device = model.roi_heads.caption_head, model.device
+    images, features = model.see([{"image": torch.randint(256, (3, HEIGHT, WIDTH))}])
+    boxes = torch.from_numpy(_boxes(REGIONS)).float().to(device)
+    boxes[:, 2:] += boxes[:, :2]
+    regions = head.encode(features[model.roi_heads.in_feature], [boxes], images.image_sizes)
+
+    def uncached() -> Tensor:
+        return greedy_search(
+            _Uncached(head.decoder, regions), REGIONS, max_words=WORDS, device=device
+        ).tokens
+
+    cached_seconds = median_seconds(lambda: head.greedy(regions), args.repeats)
+    uncached_seconds = median_seconds(uncached, args.repeats)
+    return {
+        "cached_seconds": cached_seconds,
+        "uncached_seconds": uncached_seconds,
+        "ratio": uncached_seconds / cached_seconds,
+        "same_captions": uncached().equal(head.greedy(regions).tokens),
+    }
+
+
+def training(args: argparse.Namespace) -> Figures:
+    """One step on one image with 32 captions, fed by the real loader."""
+    cfg, random = _config(args), np.random.RandomState(0)
+    cfg.merge_from_list(["SOLVER.IMS_PER_BATCH", 1, "INPUT.MIN_SIZE_TRAIN", (HEIGHT,)])
+    cfg.DATALOADER.NUM_WORKERS = 0  # nothing hides the time that reading takes
+    model = _model(cfg).train()
+    regions = [
+        {
+            "caption": " ".join(
+                f"w{n}" for n in random.randint(VOCABULARY - FIRST_WORD, size=WORDS - 1)
+            )
+        }
+        | ({"bbox": box} if isinstance(model, DenseCaptioner) else {})
+        for box in _boxes(CAPTIONS).tolist()
+    ]
+    with tempfile.TemporaryDirectory() as folder, EventStorage():
+        Image.fromarray(_photo(HEIGHT, WIDTH)).save(f"{folder}/1.jpg")
+        Path(folder, "regions.json").write_text(json.dumps([{"id": 1, "regions": regions}]))
+        cfg.DATASETS.TRAIN = (f"{folder}/regions.json",)
+        batches = iter(CaptionTrainer.build_train_loader(cfg))
+        optimizer, waits = CaptionTrainer.build_optimizer(cfg, model), []
+
+        def step() -> None:
+            start, batch = now(), next(batches)
+            waits.append(now() - start)
+            optimizer.zero_grad()
+            sum(model(batch).values()).backward()
+            optimizer.step()
+
+        seconds = median_seconds(step, args.repeats)
+    waiting = float(np.median(waits)) / seconds
+    return {"seconds_per_step": seconds, "share_waiting_for_data": waiting, "peak_mib": peak_mib()}
+
+
+def scaling(args: argparse.Namespace) -> Figures:
+    """From file to captions: 10, 100 and 1,000 regions, and photographs of 1 and 12 megapixels."""
+    figures = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for megapixels, regions in ((1, 10), (1, 100), (1, 1000), (12, 100)):
+            height, path = round((megapixels * 1e6 / 1.5) ** 0.5), f"{folder}/{megapixels}.jpg"
+            Image.fromarray(_photo(height, round(1.5 * height))).save(path)
+            found = in_new_process(_from_file, args, path, regions)
+            figures |= {f"{megapixels}_mp_{regions}_regions_{k}": v for k, v in found.items()}
+    return figures
+
+
+def deformable(args: argparse.Namespace) -> Figures:
+    """Forward and backward through one of ACN's deformable layers, beside a plain convolution."""
+    layer = DeformableConv(512, 512).to(args.device)
+    nn.init.normal_(layer.offsets.weight, std=0.02)
+    maps = torch.randn(2, 32, 32, 512, device=args.device).permute(0, 3, 1, 2).requires_grad_()
+    kinds = {
+        "plain": lambda: nn.Conv2d.forward(layer, maps),
+        "ours": lambda: layer(maps),
+        "torchvision": lambda: deform_conv2d(
+            maps, layer.offsets(maps), layer.weight, padding=(1, 1)
+        ),
+    }
+    upstream = torch.randn_like(maps)
+    seconds = {}
+    for name, forward in kinds.items():
+        seconds[name] = median_seconds(lambda: forward().backward(upstream), args.repeats)  # noqa: B023
+    ratios = {f"{name}_ratio": seconds[name] / seconds["plain"] for name in ("ours", "torchvision")}
+    return {f"{name}_seconds": value for name, value in seconds.items()} | ratios
+
+
+class _Uncached:
+    """Reads the whole caption again for each word."""
+
+    def __init__(self, decoder: Decoder, regions: Regions) -> None:
+        self._decoder = decoder
+        self._regions = regions
+        self._read: list[Tensor] = []
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        self._read.append(tokens)
+        return self._decoder(torch.stack(self._read, dim=1), self._regions)[:, -1]
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self._decoder.embedding.logits(states)
+
+    def reorder(self, parents: Tensor) -> None:
+        self._read = [tokens[parents] for tokens in self._read]
+
+
+def _config(args: argparse.Namespace) -> CfgNode:
+    cfg = config_from(args)
+    cfg.merge_from_list(["MODEL.DEVICE", args.device, "MODEL.VOCABULARY.MAX_WORDS", WORDS])
+    cfg.merge_from_list(["TEST.DETECTIONS_PER_IMAGE", REGIONS, "MODEL.DVFH.ENABLED", False])
+    cfg.MODEL.PIXEL_STD = [57.0] * 3
+    return fit_to_machine(cfg)
+
+
+def _model(cfg: CfgNode) -> Captioner:
+    model: Captioner = build_model(cfg)
+    model.embedding.extend(f"w{number}" for number in range(VOCABULARY - FIRST_WORD))
+    model.embedding.weight.data[END] = 0  # it is never the likeliest, so no caption ends early
+    for name, scale in model.named_buffers():
+        if name.endswith("conv3.norm.weight"):
+            scale.mul_(0.1)  # as a trained ResNet's norms do, keep the maps from overflowing
+    return model
+
+
+def _dense(model: Captioner) -> DenseCaptioner:
+    if not isinstance(model, DenseCaptioner):
+        raise InputError("This job needs the config of a dense captioner.")
+    return model
+
+
+def _stages(model: Captioner) -> dict[str, tuple[object, str]]:
+    stages: dict[str, tuple[object, str]] = {"backbone": (model.backbone, "forward")}
+    if hasattr(model.backbone, "trunk"):
+        stages["trunk_alone"] = model.backbone, "run_trunk"
+    if isinstance(model, DenseCaptioner):
+        heads = model.roi_heads
+        stages |= {
+            "objects": (model, "_objects"),
+            "rpn": (model.proposal_generator, "forward"),
+            "second_stage": (heads, "_detect"),
+            "encoder": (heads.caption_head, "encode"),
+            "decoder": (heads.caption_head, "search"),
+        }
+    return stages
+
+
+@torch.no_grad()
+def _work_done(model: Captioner, image: dict[str, Any]) -> Figures:
+    """Counted, so that a figure cannot come from less work than it claims."""
+    if isinstance(model, ImageCaptioner):
+        return {"words": len(model([image])[0]["caption"].split())}
+    proposals, _ = _dense(model).proposal_generator(*model.see([image]), None)
+    captions = model([image])[0]["instances"].pred_captions
+    words = sum(len(caption.split()) for caption in captions)
+    return {"proposals": len(proposals[0]), "regions": len(captions), "words": words}
+
+
+def _from_file(args: argparse.Namespace, path: str, regions: int) -> Figures:
+    torch.set_num_threads(args.threads)
+    cfg = _config(args)
+    cfg.merge_from_list(
+        ["TEST.DETECTIONS_PER_IMAGE", regions, "MODEL.ROI_HEADS.NMS_THRESH_TEST", 1.0]
+    )
+    model, mapper = _dense(_model(cfg).eval()), CaptionMapper(cfg, is_train=False)
+    seconds = median_seconds(lambda: model([mapper({"file_name": path})]), args.repeats)
+    return {"seconds": seconds, "peak_mib": peak_mib()}
+
+
+def _photo(height: int, width: int) -> np.ndarray:
+    """Smooth noise, which takes about as long to decode as a photograph."""
+    noise = np.random.RandomState(0).randint(256, size=(height // 4, width // 4, 3), dtype=np.uint8)
+    return np.asarray(Image.fromarray(noise).resize((width, height)))
+
+
+def _boxes(count: int) -> np.ndarray:
+    """As x, y, width, height."""
+    return np.random.RandomState(0).uniform(20, [WIDTH / 2, HEIGHT / 2] * 2, size=(count, 4))
