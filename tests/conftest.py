@@ -107,7 +107,7 @@ def demo_run(tmp_path_factory):
         command = [sys.executable, ROOT / "tools" / "train_net.py"]
         command += ["--config-file", ROOT / "configs" / "scenes" / "etdc.yaml"]
         command += ["DATASETS.TRAIN", "scenes_regions_dev", "OUTPUT_DIR", folder / "run"]
-        command += ["SOLVER.MAX_ITER", "300", "SOLVER.IMS_PER_BATCH", "4"]
+        command += ["SOLVER.MAX_ITER", "300", "SOLVER.BASE_LR", "0.002"]
         done = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
     assert done.returncode == 0, done.stderr
     shutil.rmtree(folder / "cache")

@@ -11,6 +11,7 @@ from benchmarks import files, models
 
 from densecap_d2 import DenseCapError
 from densecap_d2.cli.common import add_config_arguments, positive, start_logging
+from densecap_d2.engine.precision import PRECISIONS
 
 JOBS = {
     "inference": models.inference,
@@ -33,6 +34,8 @@ def main() -> int:
         add("--device", default="cpu")
         add("--threads", type=positive, default=2)
         add("--repeats", type=positive, default=5, help="the median of so many is reported")
+        if name == "inference":
+            add("--precision", choices=PRECISIONS, default="float32")
         if name in ("scoring", "loading"):
             add("--images", type=positive, default=5_000 if name == "scoring" else 108_077)
             add("--phrases", type=Path, metavar="FILE", help="real phrases, one a line")

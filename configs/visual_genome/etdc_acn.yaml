@@ -7,5 +7,5 @@ MODEL:
     OUT_FEATURES: [res3, res5]
   RPN:
     PRE_NMS_TOPK_TRAIN: 6000
-    PRE_NMS_TOPK_TEST: 6000
+    PRE_NMS_TOPK_TEST: 12000
 OUTPUT_DIR: output/visual_genome/etdc_acn

@@ -18,6 +18,7 @@ from ..data.media import Source, find_sources
 from ..engine.batch_prediction import BatchPrediction
 from ..engine.distributed import joined_if_launched
 from ..engine.journal import Entry
+from ..engine.precision import PRECISIONS
 from ..engine.predictor import CaptionPredictor
 from ..errors import InputError
 from ..evaluation import true_images
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=positive, metavar="N", help="the most regions to keep of an image")
     add("--pictures", action="store_true", help="also draw each image with its ten best captions")
     add("--every", type=_number, default=1.0, metavar="SECONDS", help="of video; 0: every frame")
+    add("--precision", choices=PRECISIONS, default="float32", help="int8: CPU; bfloat16: CUDA")
     add("--batch-size", type=positive, default=4, metavar="N")
 
 
@@ -50,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     truth = load_dataset(args.truth, boxes=not captions_whole_images(cfg)) if args.truth else None
     boxes = _boxes_of(sources, args.boxes) if args.boxes else None
     with joined_if_launched(args.device or cfg.MODEL.DEVICE), ExitStack() as stack:
-        options = {"threshold": args.threshold, "top_k": args.top_k}
+        options = {"threshold": args.threshold, "top_k": args.top_k, "precision": args.precision}
         predictor = CaptionPredictor(cfg, device=args.device, batch_size=args.batch_size, **options)
         job = BatchPrediction(
             predictor,

@@ -21,6 +21,7 @@ from ..errors import InputError
 from ..files import StrPath
 from ..modeling import DenseCaptioner
 from .checkpoints import load_model
+from .precision import set_precision
 
 AnyImage = StrPath | NDArray[np.uint8] | Image.Image
 Results = list[dict[str, Any]]
@@ -41,6 +42,7 @@ class CaptionPredictor:
         threshold: float = 0.0,
         top_k: int | None = None,
         batch_size: int = 4,
+        precision: str = "float32",
     ) -> None:
         """
         Args:
@@ -48,6 +50,7 @@ class CaptionPredictor:
             device: by default the `cfg`'s, which from `get_config` is the best present.
             threshold, top_k: the lowest score and the most regions to keep. By default all that
                 the model's config asks for, which is what scoring needs.
+            precision: or "int8" on a CPU, or "bfloat16" on CUDA. They change the results a little.
         """
         if batch_size < 1 or (top_k is not None and top_k < 1):
             raise InputError("batch_size and top_k must be at least 1.")
@@ -57,6 +60,7 @@ class CaptionPredictor:
         # Never fewer: through TCM, the regions that are not kept still shape the others' captions.
         cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, top_k or 0)
         self.model = load_model(cfg)
+        self._precision = set_precision(self.model, precision)
         self._mapper = CaptionMapper(cfg, is_train=False)
         self._threshold = threshold
         self._top_k = top_k
@@ -82,7 +86,8 @@ class CaptionPredictor:
                 by_shape[mapped["image"].shape].append(place)
             results: dict[int, Results] = {}
             for places in by_shape.values():
-                results.update(zip(places, self._run([batch[p] for p in places]), strict=True))
+                with self._precision:
+                    results.update(zip(places, self._run([batch[p] for p in places]), strict=True))
             yield from (results[place] for place in range(len(batch)))
 
     def _prepare(self, image: AnyImage, boxes: ArrayLike | None) -> dict[str, Any]:

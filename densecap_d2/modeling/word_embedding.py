@@ -15,6 +15,8 @@ from .text_buffer import read_text, text_buffer, write_text
 logger = logging.getLogger(__name__)
 
 _BYTES_A_WORD = 32  # on average; one word may be longer
+# From here on, the default matrix product of a few rows runs at half the speed of oneDNN's.
+_MANY_WEIGHTS = 2**21
 
 
 class WordEmbedding(nn.Module):
@@ -31,6 +33,7 @@ class WordEmbedding(nn.Module):
         self.weight = nn.Parameter(torch.randn(capacity, width) * width**-0.5)
         self.register_buffer("spelling", text_buffer(capacity * _BYTES_A_WORD))
         self.vocabulary = Vocabulary()
+        self.output: nn.Module | None = None
 
     def extend(self, words: Iterable[str]) -> None:
         """Add the new ones among `words`, in order, while they fit. Known words keep their rows."""
@@ -61,7 +64,18 @@ class WordEmbedding(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         """(..., D) to (..., V)."""
-        return F.linear(states, self.weight[: len(self.vocabulary)])
+        if self.output is not None:
+            return self.output(states)
+        weight = self.weight[: len(self.vocabulary)]
+        if weight.numel() >= _MANY_WEIGHTS and _suits_onednn(states):
+            return F.linear(states.to_mkldnn(), weight).to_dense()
+        return F.linear(states, weight)
+
+    def untie(self) -> None:
+        """Score words by a layer of their own from now on, which can be quantised."""
+        weight = self.weight[: len(self.vocabulary)].detach()
+        self.output = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
+        self.output.weight = nn.Parameter(weight)
 
     def encode(self, captions: Sequence[str], max_words: int) -> Tensor:
         """(N, L): each caption's words, `END`, then `PAD`."""
@@ -73,6 +87,17 @@ class WordEmbedding(nn.Module):
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
         self.vocabulary = Vocabulary(read_text(self.spelling).split())
+
+
+def _suits_onednn(states: Tensor) -> bool:
+    plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+    usable = states.is_cpu and states.dtype == torch.float32 and states.numel() > 0
+    return (
+        plain
+        and usable
+        and torch.backends.mkldnn.is_available()
+        and bool(torch.backends.mkldnn.enabled)
+    )
 
 
 def shift_right(tokens: Tensor) -> Tensor:

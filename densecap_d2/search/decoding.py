@@ -40,14 +40,17 @@ def next_log_probabilities(
     unknown should not be given a confident second choice.
     """
     states = decoding.advance(tokens)
-    # Picking the live rows saves most of the projection, but would make a GPU wait.
-    rows = live if states.is_cpu else slice(None)
-    found = decoding.logits(states[rows]).float().log_softmax(1)
-    scores = found.new_empty(len(tokens), found.shape[1])
-    scores[rows] = found
+    if states.is_cpu and not live.all():
+        # Picking the live rows saves most of the projection, but would make a GPU wait.
+        found = decoding.logits(states[live]).float().log_softmax(1)
+        scores = found.new_full((len(tokens), found.shape[1]), -float("inf"))
+        scores[live] = found
+    else:
+        scores = decoding.logits(states).float().log_softmax(1)
+        if not states.is_cpu:
+            scores.masked_fill_(~live[:, None], -float("inf"))
     for forbidden in (START, UNKNOWN, END) if first else (START, UNKNOWN):
         scores[:, forbidden] = -float("inf")
-    scores.masked_fill_(~live[:, None], -float("inf"))
     scores[:, PAD].masked_fill_(live, -float("inf")).masked_fill_(~live, 0)
     return scores
 

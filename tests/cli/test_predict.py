@@ -10,6 +10,7 @@ from PIL import Image
 from densecap_d2 import CaptionPredictor, DenseCapError, get_config
 from densecap_d2.cli import main
 from densecap_d2.data import read_image
+from densecap_d2.engine import precision
 
 from ..helpers import torchrun
 
@@ -68,6 +69,21 @@ def test_paths_arrays_and_pil_images_give_what_default_predictor_does(demo_run, 
     for image, boxes in ((np.zeros((3, 9, 9)), None), (path, [1, 2, 3, 4]), (path, [[1, "a"]])):
         with pytest.raises(DenseCapError):
             predictor(image, boxes)
+
+
+def test_int8_changes_the_results_but_only_a_little(demo_run, scenes_folder, monkeypatch):
+    monkeypatch.setattr(precision, "_MIN_WEIGHTS", 1000)
+    path, boxes = scenes_folder / "0.png", [[10 * n, 8 * n, 30, 30] for n in range(10)]
+    scores = [
+        [
+            region["score"]
+            for region in CaptionPredictor(demo_run[0], device="cpu", precision=name)(path, boxes)
+        ]
+        for name in ("float32", "int8")
+    ]
+    assert 0 < np.median(np.abs(np.subtract(*scores))) < 0.02
+    with pytest.raises(DenseCapError, match="on CUDA"):
+        CaptionPredictor(demo_run[0], device="cpu", precision="bfloat16")
 
 
 def test_a_folder_gives_distinct_ids_and_a_bad_file_is_named_and_skipped(predict, photos, capsys):

@@ -45,6 +45,8 @@ SPELLINGS = {
     "title": '[draft] My "regions, 2024\n,,,,,\n\n' + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n,,,,,\n\n"),
     "quoted numbers": CLEAN.replace("1,2.5,3,4", '"1", "2,5"," 3 ","4.0"'),
+    "three decimals": SEMICOLONS.replace("2,5", "2,500"),
+    "a row of sums": CLEAN + "Total,6,7.5,14,25,\n",
     "two files joined": CLEAN.replace("7.jpg,5", HEADER + "7.jpg,5"),
     "xmin": corners("filename,xmin,ymin,xmax,ymax,phrase"),
     "x1": corners("image,x1,y1,x2,y2,text"),
@@ -84,6 +86,7 @@ def test_each_spelling_in_each_encoding_reads_as_the_clean_file(tmp_path, conten
     [
         (HEADER + '\na.jpg,1,2,"12,5 px",4,a', 'line 3: width is "12,5 px", not a number'),
         (HEADER + 'a.jpg,"1,234",2,3,4,a', "line 2: x is .* could be 1234 or 1.234"),
+        (SEMICOLONS + "a.jpg;1;2;1.300;4;a", "line 5: width is .* could be 1300 or 1.300"),
         (HEADER + "a.jpg,1,2,3,4,a dog, asleep", "line 2: it has 7 cells, and the header 6"),
         (HEADER + "a.jpg,1,2,3", "line 2: it has 4 cells"),
         (HEADER + 'a.jpg,1,2,3,4,"open\nb.jpg,1,2,3,4,b', "line 2: a quote is left open"),

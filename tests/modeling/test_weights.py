@@ -68,3 +68,12 @@ def test_new_words_go_after_the_known_ones_while_there_is_room(caplog):
     assert embedding.vocabulary.words == ("b", "a", "c")
     assert "CAPACITY is 7" in caplog.text
     assert embedding.logits(torch.zeros(4)).shape == (7,)
+
+
+def test_a_large_vocabulary_gets_the_same_logits_with_and_without_gradients():
+    embedding, states = WordEmbedding(capacity=9000, width=256), torch.randn(2, 50, 256)
+    embedding.extend(f"w{number}" for number in range(8500))
+    with torch.no_grad():
+        fast = embedding.logits(states)
+    torch.testing.assert_close(fast, states @ embedding.weight[:8504].T, atol=1e-4, rtol=1e-4)
+    assert embedding.logits(states).requires_grad

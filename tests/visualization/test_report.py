@@ -1,4 +1,4 @@
-"""The report in a real browser. A script added to its end acts as the user, and prints what it sees."""
+"""The report in a real browser. A script at its end acts as the user and notes what it sees."""
 
 import html
 import json
@@ -19,13 +19,14 @@ ODD = '</script><img src=x onerror="document.title=1"><!-- $1 ||| \u2028 🐕'
 USER = """<script>
 const all = selector => [...document.querySelectorAll(selector)];
 const captions = () => all("article:first-child .caption").map(e => e.textContent);
-const enter = (id, value) => { byId(id).value = value; byId(id).dispatchEvent(new Event("input")); };
+const enter = (id, value) => Object.assign(byId(id), {value}).dispatchEvent(new Event("input"));
 onload = () => {
   const seen = {first: captions(), elements: all("main *").length, title: document.title};
   seen.loaded = all("img")[0].naturalWidth;
   all("li")[1].dispatchEvent(new Event("mouseenter"));
   const [lit, photo] = [all(".box.lit")[0], all("figure")[0]].map(e => e.getBoundingClientRect());
-  seen.lit = [lit.x - photo.x, lit.y - photo.y, lit.width, lit.height].map(v => 200 * v / photo.width);
+  const scale = 200 / photo.width;
+  seen.lit = [lit.x - photo.x, lit.y - photo.y, lit.width, lit.height].map(v => v * scale);
   all("li")[1].dispatchEvent(new Event("mouseleave"));
   seen.litAfter = all(".lit").length;
   byId("next").click();

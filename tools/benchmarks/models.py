@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from torchvision.ops import deform_conv2d
 from densecap_d2 import CaptionTrainer
 from densecap_d2.cli.common import config_from
 from densecap_d2.data import CaptionMapper
+from densecap_d2.engine.precision import set_precision
 from densecap_d2.engine.trainer import fit_to_machine
 from densecap_d2.errors import InputError
 from densecap_d2.layers import DeformableConv
@@ -46,11 +48,20 @@ def inference(args: argparse.Namespace) -> Figures:
     cfg = _config(args)
     model = _model(cfg).eval()
     image = CaptionMapper(cfg, is_train=False).map_pixels({}, _photo(HEIGHT, WIDTH))
-    work = torch.no_grad()(lambda: model([image]))
+    precision = set_precision(model, args.precision)
+
+    def work() -> None:
+        with torch.no_grad(), precision:
+            model([image])
+
     seconds = median_seconds(work, args.repeats)
     figures = {"seconds_per_image": seconds, "peak_mib": peak_mib()} | _work_done(model, image)
     figures |= stage_shares(work, _stages(model))
-    with FlopCounterMode(display=False) as counter:
+    if args.precision != "float32":
+        return figures
+    # The counter does not know oneDNN's matrix product, and switching that off warns about GPUs.
+    quiet, plain = warnings.catch_warnings(action="ignore"), torch.backends.mkldnn.flags(False)
+    with quiet, plain, FlopCounterMode(display=False) as counter:
         work()
     operations, rate = counter.get_total_flops(), matrix_product_rate(args.device, args.repeats)
     return figures | {

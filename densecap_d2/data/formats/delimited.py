@@ -13,12 +13,13 @@ from ..fields import FieldError, shown
 from ..text_file import open_text
 from .builder import TableBuilder
 from .columns import Columns, plain
+from .numbers import Numbers
 from .records import add_record
 
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
 _TOKEN_LINE = re.compile(r"([^\t]+)#\d+\t(.*)", re.DOTALL)
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_SUMS = ("total", "sum", "grandtotal")
 
 
 def read_delimited(path: Path, builder: TableBuilder, split: str) -> None:
@@ -30,9 +31,10 @@ def read_delimited(path: Path, builder: TableBuilder, split: str) -> None:
     line, delimiter, header = _find_header(path, start, builder.needs_captions)
     columns, plain_header = Columns(tuple(header)), list(map(plain, header))
     try:
+        numbers = Numbers(delimiter, in_lists=len(columns.box_keys) == 1)
         needed = [*columns.box_keys, columns.key("caption"), columns.key("file")]
         length = 1 + max(header.index(key) for key in needed if key)
-        for line, cells in _rows(path, line, delimiter):  # noqa: B007, B020 (the error names it)
+        for line, cells in _rows(path, line, delimiter):  # noqa: B020 (the error names it)
             if (
                 not "".join(cells).strip()
                 or list(map(plain, cells[:length])) == plain_header[:length]
@@ -45,11 +47,14 @@ def read_delimited(path: Path, builder: TableBuilder, split: str) -> None:
                 )
             record: dict[str, Any] = dict.fromkeys(header, "")
             record.update(zip(header, map(str.strip, cells), strict=False))
+            if plain(cells[0]) in _SUMS and not columns.get(record, "caption"):
+                continue
             for key in columns.box_keys:
-                record[key] = _numbers(record[key], len(columns.box_keys) == 1, delimiter, key)
+                record[key] = numbers.read(record[key], f"{path}, line {line}: {key}")
             add_record(builder, record, split)
     except FieldError as error:
         raise error.at(f"{path}, line {line}") from None
+    numbers.require_certain()
 
 
 def _find_header(path: Path, lines: list[str], needs_captions: bool) -> tuple[int, str, list[str]]:
@@ -97,22 +102,6 @@ def _parse(path: Path, header_line: int, **dialect: Any) -> Iterator[tuple[int, 
                 f"{path}, line {header_line + line}: a quote is left open, or text follows "
                 f"one ({error}). Inside quotes, write a quote twice."
             ) from None
-
-
-def _numbers(cell: str, is_list: bool, delimiter: str, name: str) -> str | list[str]:
-    """A cell's number with a decimal point; or the numbers of a cell such as "[1, 2, 3, 4]"."""
-    if is_list:
-        return cell and re.split(r"[\s,]+", cell.strip("[]() "))
-    if "," not in cell:
-        return cell
-    if delimiter != ";" and _THOUSANDS.fullmatch(cell):
-        raise FieldError(
-            f'{name} is "{cell}", which could be {cell.replace(",", "")} or '
-            f"{cell.replace(',', '.')}. Write it without a comma."
-        )
-    grouping = "," if cell.rfind(".") > cell.rfind(",") else "."
-    number = cell.replace(grouping, "").replace(",", ".")
-    return number if re.fullmatch(r"[+-]?\d*\.?\d+([eE][+-]?\d+)?", number) else cell
 
 
 def _read_tokens(path: Path, builder: TableBuilder) -> None:

@@ -1,0 +1,43 @@
+"""That each job runs and does the work that it claims. No time is judged here."""
+
+import importlib
+import json
+import sys
+
+import pytest
+import torch
+
+from .helpers import ACN, ROOT, tiny_arguments
+
+
+@pytest.fixture
+def benchmark(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+
+    def run(job, *arguments):
+        flags = ["--json", "--repeats", "1", "--threads", str(torch.get_num_threads())]
+        monkeypatch.setattr(sys, "argv", ["benchmark.py", job, *flags, *map(str, arguments)])
+        assert importlib.import_module("benchmark").main() == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_inference_decodes_100_regions_of_1000_proposals_for_16_words(benchmark):
+    figures = benchmark("inference")
+    assert [figures[key] for key in ("proposals", "regions", "words")] == [1000, 100, 1600]
+    assert figures["seconds_per_image"] > 0
+
+
+def test_the_other_jobs_on_models_run(benchmark):
+    tiny = {"MODEL.VOCABULARY.CAPACITY": 11000}
+    assert benchmark("decoder", *tiny_arguments(tiny))["same_captions"]
+    assert 0 < benchmark("training", *tiny_arguments(tiny))["share_waiting_for_data"] < 1
+    assert benchmark("inference", *tiny_arguments(tiny, ACN))["words"] == 16
+
+
+def test_loading_reads_every_region_and_notices_the_change(benchmark, tmp_path):
+    (tmp_path / "phrases.txt").write_text("a dog\na red kite\n")
+    figures = benchmark("loading", "--images", 70, "--phrases", tmp_path / "phrases.txt")
+    assert (figures["second_regions"], figures["second_words"]) == (3500, 4)
+    assert figures["changed_phrase_1"] == "#" + figures["first_phrase_1"][1:]
