@@ -46,7 +46,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.FUSION.NUM_CONVS = 1
 
     model.ACN = CfgNode()
-    model.ACN.DEFORMABLE = CfgNode({"ENABLED": True, "WIDTH": 512})
+    model.ACN.DEFORMABLE = CfgNode({"ENABLED": True, "WIDTH": 512, "SHORTCUTS": False})
     model.ACN.CONTEXT = CfgNode({"ENABLED": True, "WIDTH": 256, "DILATIONS": [2, 4, 6]})
     model.ACN.CRISS_CROSS = CfgNode({"ENABLED": True, "WIDTH": 512, "PASSES": 2})
     model.ACN.FUSION = CfgNode({"ENABLED": True, "WIDTH": 512})

@@ -10,6 +10,7 @@ MODEL:
     OUT_INDICES: [5, 8, 11]
   ACN:
     DEFORMABLE:
+      SHORTCUTS: True
       WIDTH: 96
     CONTEXT:
       WIDTH: 96

@@ -8,6 +8,7 @@ MODEL:
     OUT_FEATURES: [res3, res5]
   ACN:
     DEFORMABLE:
+      SHORTCUTS: True
       WIDTH: 32
     CONTEXT:
       WIDTH: 32

@@ -10,6 +10,7 @@ MODEL:
     OUT_FEATURES: [res3, res4]
   ACN:
     DEFORMABLE:
+      SHORTCUTS: True
       WIDTH: 32
     CONTEXT:
       WIDTH: 24

@@ -3,6 +3,9 @@ _BASE_: etdc.yaml
 MODEL:
   BACKBONE:
     NAME: build_acn_backbone
+  ACN:
+    DEFORMABLE:
+      SHORTCUTS: True
   RESNETS:
     OUT_FEATURES: [res3, res5]
   RPN:

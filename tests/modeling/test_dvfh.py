@@ -10,12 +10,13 @@ from detectron2.structures import Boxes
 from hypothesis import given
 from hypothesis import strategies as st
 
-from densecap_d2 import get_config
+from densecap_d2 import Captions, get_config
 from densecap_d2.data import load_dataset, survey
 from densecap_d2.data.detections import COCO_NAMES
 from densecap_d2.modeling.etdc.dvfh import Resampler
 from densecap_d2.modeling.etdc.frequency_rules import LiteralRule, QuantileRule
-from densecap_d2.modeling.etdc.sampling import Sampled
+from densecap_d2.modeling.etdc.sampling import Sampled, loosen_replacements, twins
+from densecap_d2.modeling.etdc.tcm import Neighbourhood
 from densecap_d2.text import FIRST_WORD, Vocabulary, tokenize
 
 from ..helpers import random_input, random_objects, tiny_model
@@ -93,6 +94,11 @@ def test_a_true_phrase_that_names_the_object_is_preferred_to_its_bare_name(stora
         result = step(resampler(prefer_phrases=prefer), ["a dog"] * 3, objects, truth)
         assert sorted(result.captions) == ["a dog", "a dog", expected]
 
+    truth.gt_captions = Captions(["kite above a dog", "a kite", "kite beside a man"])
+    truth.gt_boxes.tensor[[0, 2], 2] += 1
+    for _ in range(5):
+        assert "a kite" in step(resampler(prefer_phrases=True), ["a dog"], objects, truth).captions
+
 
 @pytest.mark.parametrize("static", [False, True])
 def test_dvfh_judges_by_what_was_trained_on_and_svfh_by_the_training_set(static, storage):
@@ -157,3 +163,18 @@ def test_on_visual_genomes_phrases_the_default_rule_fires(real_data):
 def test_the_counts_are_whole_numbers_in_the_checkpoint():
     weights = tiny_model({"MODEL.DVFH.ENABLED": True}).state_dict()
     assert weights["roi_heads.resampler.after"].dtype == torch.int64
+
+
+def test_a_replacement_shows_neither_by_its_tight_box_nor_by_a_twin_in_tcm():
+    boxes = torch.tensor([[0.0, 0, 10, 10]] * 4)
+    sampled = Sampled(boxes, ["a kite", "a dog", "a kite", "a dog"], [-1, -1, 0, -1])
+    visible = Neighbourhood.of(
+        [boxes, boxes[:1]], apart=[twins(sampled), twins(sampled)[:1, :1]]
+    ).visible
+    assert (~visible[0]).nonzero().tolist() == [[0, 2], [2, 0]]
+    proposals = Boxes(torch.tensor([[1.0, 0, 10, 10], [50, 50, 60, 60]]))
+    lefts = {
+        tuple(loosen_replacements(sampled, proposals, min_iou=0.5).boxes[:, 0].tolist())
+        for _ in range(20)
+    }
+    assert lefts == {(0, 0, 0, 0), (0, 0, 1, 0)}

@@ -26,8 +26,9 @@ _SEMANTIC_STRIDE = 32
 class SpatialPath(nn.Module):
     """The deformable network: 1 x 1, two deformable 3 x 3, 1 x 1. Switched off, the first alone."""
 
-    def __init__(self, in_channels: int, *, width: int, deformable: bool) -> None:
+    def __init__(self, in_channels: int, *, width: int, deformable: bool, shortcuts: bool) -> None:
         super().__init__()
+        self.shortcuts = shortcuts
         convs = [nn.Conv2d(in_channels, width, 1)]
         if deformable:
             convs += [DeformableConv(width, width) for _ in range(2)]
@@ -36,8 +37,10 @@ class SpatialPath(nn.Module):
         self.out_channels = width
 
     def forward(self, maps: Tensor, inside: Tensor) -> Tensor:
-        for block in self.blocks:
-            maps = block(maps, inside)
+        first, *others = self.blocks
+        maps = first(maps, inside)
+        for block in others:
+            maps = block(maps, inside) + maps if self.shortcuts else block(maps, inside)
         return maps
 
 
@@ -111,6 +114,7 @@ class ACNBackbone(BackboneOnTrunk):
                 sum(shapes[name].channels for name in finest),
                 width=acn.DEFORMABLE.WIDTH,
                 deformable=acn.DEFORMABLE.ENABLED,
+                shortcuts=acn.DEFORMABLE.SHORTCUTS,
             )
         channels = shapes[last].channels
         if acn.CONTEXT.ENABLED:

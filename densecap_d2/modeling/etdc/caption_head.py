@@ -84,18 +84,21 @@ class CaptionHead(nn.Module):
         image_sizes: ImageSizes,
         objects: Sequence[ObjectContext] | None = None,
         swapped: Tensor | None = None,
+        apart: Sequence[Tensor] | None = None,
     ) -> Regions:
         """
         Args:
             maps: (B, channels, height, width)
             boxes: for each image (R, 4).
             objects, swapped: see `FeatureContextMerge`.
+            apart: see `Neighbourhood.of`.
         """
         tokens, present = self.merge(maps, boxes, image_sizes, objects, swapped)
         neighbourhood = Neighbourhood.of(
             boxes,
             max_neighbours=self.max_neighbours,
             dropout=self.neighbour_dropout if self.training else 0.0,
+            apart=apart,
         )
         return self.decoder.prepare(self.encoder(tokens, present), present, neighbourhood)
 

@@ -143,12 +143,16 @@ class Resampler(nn.Module):
         return result
 
     def _caption(self, box: Tensor, name: str, truth: Instances) -> str:
-        if self.prefer_phrases:
-            overlaps = pairwise_iou(Boxes(box[None]), truth.gt_boxes)[0]
-            for phrase in _shuffled(list(truth.gt_captions[overlaps >= _SAME_THING_IOU])):
-                if f" {normalize(name)} " in f" {normalize(phrase)} ":
-                    return str(phrase)
-        return name
+        if not self.prefer_phrases:
+            return name
+        overlaps = pairwise_iou(Boxes(box[None]), truth.gt_boxes)[0].tolist()
+        naming = [
+            (overlap, phrase)
+            for overlap, phrase in zip(overlaps, truth.gt_captions, strict=True)
+            if overlap >= _SAME_THING_IOU and f" {normalize(name)} " in f" {normalize(phrase)} "
+        ]
+        # The closest: a wider region that names the object is about more than the object.
+        return str(max(_shuffled(naming), key=lambda pair: pair[0], default=(0, name))[1])
 
     def _count(
         self, sampled: Sequence[Sampled], resampled: Sequence[Sampled], vocabulary: Vocabulary

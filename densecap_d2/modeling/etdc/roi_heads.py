@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...structures import Captions, ObjectContext
 from .caption_head import CaptionHead
 from .dvfh import Resampler
-from .sampling import sample_caption_regions
+from .sampling import loosen_replacements, sample_caption_regions, twins
 from .second_stage import SecondStage
 
 Objects = Sequence[ObjectContext] | None
@@ -143,15 +143,20 @@ class ETDCROIHeads(ROIHeads):
             )
             for truth, some in zip(targets, proposals, strict=True)
         ]
+        swapped = apart = None
         if self.resampler is not None:
             sampled = self.resampler(sampled, objects, targets, head.decoder.embedding.vocabulary)
-        swapped = None
-        if self.swap_features:
-            swapped = torch.tensor(
-                [i for some in sampled for i in some.objects], device=maps.device
-            )
-        sizes = [truth.image_size for truth in targets]
-        regions = head.encode(maps, [some.boxes for some in sampled], sizes, objects, swapped)
+            apart = [twins(some) for some in sampled]
+            if self.swap_features:
+                replacing = [index for some in sampled for index in some.objects]
+                swapped = torch.tensor(replacing, device=maps.device)
+            else:
+                sampled = [
+                    loosen_replacements(regions, some.proposal_boxes, min_iou=self.caption_iou)
+                    for regions, some in zip(sampled, proposals, strict=True)
+                ]
+        boxes, sizes = [some.boxes for some in sampled], [truth.image_size for truth in targets]
+        regions = head.encode(maps, boxes, sizes, objects, swapped, apart)
         return head.loss(regions, [caption for some in sampled for caption in some.captions])
 
     def _losses(

@@ -28,12 +28,33 @@ def sample_caption_regions(
 
     Each box is drawn from the true one and the proposals at `min_iou` or above.
     """
-    device = truth.gt_boxes.device
-    chosen = torch.randperm(len(truth), device=device)[:count]
-    true_boxes = truth.gt_boxes[chosen]
-    candidates = torch.cat([proposals.tensor, true_boxes.tensor])
-    own = torch.eye(len(chosen), dtype=torch.bool, device=device)
-    allowed = torch.cat([pairwise_iou(true_boxes, proposals) >= min_iou, own], dim=1)
-    if len(chosen):
-        true_boxes = Boxes(candidates[torch.multinomial(allowed.float(), 1)[:, 0]])
-    return Sampled(true_boxes.tensor, list(truth.gt_captions[chosen]), [-1] * len(chosen))
+    chosen = torch.randperm(len(truth), device=truth.gt_boxes.device)[:count]
+    boxes = _draw_boxes(truth.gt_boxes[chosen], proposals, min_iou)
+    return Sampled(boxes, list(truth.gt_captions[chosen]), [-1] * len(chosen))
+
+
+def loosen_replacements(sampled: Sampled, proposals: Boxes, *, min_iou: float) -> Sampled:
+    """Draw the objects' boxes as all others are drawn. Or a tight box would mean a rare word."""
+    boxes, replaced = sampled.boxes.clone(), [index >= 0 for index in sampled.objects]
+    if any(replaced):
+        boxes[replaced] = _draw_boxes(Boxes(boxes[replaced]), proposals, min_iou)
+    return sampled._replace(boxes=boxes)
+
+
+def twins(sampled: Sampled) -> Tensor:
+    """(R, R): the pairs with one caption that re-sampling has made.
+
+    If TCM let them read each other, a neighbour with the same words would mean a rare word.
+    """
+    captions = torch.tensor([sampled.captions.index(text) for text in sampled.captions])
+    replaced = torch.tensor(sampled.objects) >= 0
+    return (captions[:, None] == captions) & (replaced[:, None] | replaced)
+
+
+def _draw_boxes(exact: Boxes, proposals: Boxes, min_iou: float) -> Tensor:
+    if not len(exact):
+        return exact.tensor
+    own = torch.eye(len(exact), dtype=torch.bool, device=exact.device)
+    allowed = torch.cat([pairwise_iou(exact, proposals) >= min_iou, own], dim=1)
+    candidates = torch.cat([proposals.tensor, exact.tensor])
+    return candidates[torch.multinomial(allowed.float(), 1)[:, 0]]

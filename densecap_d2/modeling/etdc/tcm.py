@@ -29,13 +29,19 @@ class Neighbourhood:
 
     @classmethod
     def of(
-        cls, boxes: Sequence[Tensor], *, max_neighbours: int = 0, dropout: float = 0.0
+        cls,
+        boxes: Sequence[Tensor],
+        *,
+        max_neighbours: int = 0,
+        dropout: float = 0.0,
+        apart: Sequence[Tensor] | None = None,
     ) -> "Neighbourhood":
         """
         Args:
             boxes: for each image (R, 4).
             max_neighbours: how many other regions each one reads, the nearest first. 0: all.
             dropout: the chance that a neighbour is hidden.
+            apart: for each image (R, R), the pairs that may not read each other.
         """
         corners = pad_sequence(list(boxes), batch_first=True).float()
         size, device = corners.shape[1], corners.device
@@ -43,6 +49,8 @@ class Neighbourhood:
         real = torch.arange(size, device=device) < counts[:, None]
         itself = torch.eye(size, dtype=torch.bool, device=device)
         others = real[:, :, None] & real[:, None] & ~itself
+        for image, pairs in zip(others, apart or (), strict=False):
+            image[: len(pairs), : len(pairs)] &= ~pairs.to(device)
         if 0 < max_neighbours < size - 1:
             distance = torch.cdist(corners, corners, p=1).masked_fill(~others, float("inf"))
             nearest = distance.argsort(dim=2, stable=True)[:, :, :max_neighbours]
