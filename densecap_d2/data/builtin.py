@@ -21,7 +21,7 @@ from .table import AnnotationTable
 logger = logging.getLogger(__name__)
 
 _ROOT = "DETECTRON2_DATASETS names the folder of all data sets; docs/data.md shows its layout."
-_VISUAL_GENOME = f"Download it from https://homes.cs.washington.edu/~ranjay/visualgenome/. {_ROOT}"
+_VISUAL_GENOME = f"Get it at https://homes.cs.washington.edu/~ranjay/visualgenome/api.html. {_ROOT}"
 _SPLITS = f"It is info/densecap_splits.json in https://github.com/jcjohnson/densecap. {_ROOT}"
 _GRIT = f"It is linked from datasets/DATASETS.md in https://github.com/JialianW/GRiT. {_ROOT}"
 _COCO = f"Download it from https://cocodataset.org/#download. {_ROOT}"

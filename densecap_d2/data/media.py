@@ -73,13 +73,13 @@ def read_frames(path: str, *, every: float, skip: Container[int | None] = ()) ->
         return
     if not os.path.isfile(path):
         raise ImageError(f"{path}: the video does not exist.", "missing_image")
-    # Given a name, FFmpeg would take some for patterns or addresses, and OpenCV needs UTF-8.
-    with open(path, "rb") as stream:
-        video = cv2.VideoCapture(stream, cv2.CAP_FFMPEG, [])
-        try:
-            yield from _video_frames(path, video, every, skip)
-        finally:
-            video.release()
+    if any("\ud800" <= letter <= "\udfff" for letter in os.path.abspath(path)):
+        raise ImageError(f"{path}: OpenCV cannot open a video whose path is not UTF-8.")
+    video = cv2.VideoCapture(os.path.abspath(path))  # a relative name could pass for an address
+    try:
+        yield from _video_frames(path, video, every, skip)
+    finally:
+        video.release()
 
 
 def _video_frames(

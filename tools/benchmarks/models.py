@@ -132,7 +132,7 @@ def training(args: argparse.Namespace) -> Figures:
 
 def scaling(args: argparse.Namespace) -> Figures:
     """From file to captions: 10, 100 and 1,000 regions, and photographs of 1 and 12 megapixels."""
-    figures = {}
+    figures: Figures = {}
     with tempfile.TemporaryDirectory() as folder:
         for megapixels, regions in ((1, 10), (1, 100), (1, 1000), (12, 100)):
             height, path = round((megapixels * 1e6 / 1.5) ** 0.5), f"{folder}/{megapixels}.jpg"

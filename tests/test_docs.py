@@ -1,0 +1,40 @@
+import re
+import shlex
+import shutil
+
+import pytest
+
+from densecap_d2.cli import main
+
+from .helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/predicting.md"])
+def test_the_examples_on_the_demos_model_run(page, demo_run, scenes_folder, tmp_path, monkeypatch):
+    (tmp_path / "output").mkdir()
+    (tmp_path / "output" / "demo").symlink_to(demo_run[0])
+    shutil.copy(scenes_folder / "0.png", tmp_path / "photo.jpg")
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / page).read_text(encoding="utf-8")
+    programs = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    commands = re.findall(r"densecap (\w+ photo\.jpg [^\[\n]*)", text)
+    assert programs
+    for program in programs:
+        exec(program, {})
+    assert [main(shlex.split(command)) for command in commands] == [0]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_named_source_files_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = (page.parent / (target or page.name)).read_text(encoding="utf-8")
+        headings = [
+            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-")
+            for h in re.findall("^#+ (.*)", linked, re.M)
+        ]
+        assert not anchor or anchor in headings
+    for source in re.findall(r"`([\w/]+/\w+\.py)`", text):
+        assert (ROOT / "densecap_d2" / source).exists() or (ROOT / source).exists()
