@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from detectron2.config import CfgNode
 from detectron2.engine import (
     AMPTrainer,
@@ -68,7 +69,7 @@ class CaptionTrainer(DefaultTrainer):
         TrainerBase.__init__(self)
         self.cfg = cfg = self.auto_scale_workers(fit_to_machine(cfg), comm.get_world_size())
         if cfg.SEED < 0:
-            cfg.SEED = int(comm.shared_random_seed())
+            cfg.SEED = _seed_of_run(Path(cfg.OUTPUT_DIR))
         torch.manual_seed(cfg.SEED)
         self._captioner = model = self.build_model(cfg)
         optimizer = self.build_optimizer(cfg, model)
@@ -237,6 +238,14 @@ class CaptionTrainer(DefaultTrainer):
 
 def results_folder(cfg: CfgNode, dataset_name: str) -> Path:
     return Path(cfg.OUTPUT_DIR, as_file_name(dataset_name))
+
+
+def _seed_of_run(folder: Path) -> int:
+    """The one that the run in `folder` drew, so that it resumes as it began; or else a new one."""
+    drawn = int(comm.shared_random_seed())
+    with suppress(LookupError, OSError, TypeError, ValueError, yaml.YAMLError):
+        return max(int(yaml.safe_load((folder / "config.yaml").read_bytes())["SEED"]), 0)
+    return drawn
 
 
 def _datasets(cfg: CfgNode, names: Iterable[str]) -> dict[str, Records]:

@@ -41,6 +41,13 @@ def test_stored_context_equals_context_made_on_the_fly(tmp_path, detector):
     assert objects > 12
 
 
+def test_a_classifier_without_weights_is_the_same_in_every_process():
+    options = {"MODEL.OBJECTS.CLASSIFIER": "test_resnet", "MODEL.OBJECTS.CLASSIFIER_WEIGHTS": ""}
+    pixels, boxes = torch.rand(3, 20, 20), torch.tensor([[0.0, 0, 9, 9]])
+    first, second = (ObjectExtractor.from_config(tiny_config(options)) for _ in range(2))
+    assert first.classifier(pixels, boxes).equal(second.classifier(pixels, boxes))
+
+
 def test_default_predictor_runs_the_detector_itself_and_no_checkpoint_holds_it(
     tmp_path, tiny_scenes
 ):

@@ -52,6 +52,15 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, optimi
     assert len(list((tmp_path / "whole").glob("model_0*.pth"))) == 2
 
 
+def test_a_run_without_a_seed_resumes_with_the_one_that_it_drew(tmp_path):
+    options = {"SEED": -1, "SOLVER.CHECKPOINT_PERIOD": 2}
+    crash_at(3, config(tmp_path / "broken", options))
+    seed = train(config(tmp_path / "broken", options), resume=True).cfg.SEED
+    train(config(tmp_path / "whole", {"SEED": seed}))
+    ends = [weights(tmp_path / run / "model_final.pth") for run in ("whole", "broken")]
+    torch.testing.assert_close(*ends, atol=1e-5, rtol=0)
+
+
 def test_resuming_falls_back_from_a_damaged_checkpoint(tmp_path, caplog):
     cfg = config(tmp_path, {"SOLVER.MAX_ITER": 6, "SOLVER.CHECKPOINT_PERIOD": 2})
     crash_at(5, cfg)

@@ -9,7 +9,9 @@ class CropClassifier:
     """A timm classifier without its last layer. The paper's is ResNet-152."""
 
     def __init__(self, name: str, *, weights: str, device: torch.device) -> None:
-        self._model = create_timm_model(name, weights, num_classes=0).to(device).eval()
+        with torch.random.fork_rng(devices=[]):  # with no `weights`, the same random ones each time
+            torch.default_generator.manual_seed(0)
+            self._model = create_timm_model(name, weights or None, num_classes=0).to(device).eval()
         expects = self._model.pretrained_cfg
         self._size = tuple(expects["input_size"][1:])
         self._mean, self._std = (
