@@ -131,7 +131,7 @@ def test_fine_tuning_adds_new_words_and_keeps_the_known_ones_weights(tmp_path, t
     options = {
         "MODEL.WEIGHTS": str(tmp_path / "old" / "model_final.pth"),
         "DATASETS.TRAIN": ("new",),
-        "SOLVER.BASE_LR": 0.0,
+        "SOLVER.BASE_LR": 1e-30,
     }
     new = train(config(tmp_path / "new", options)).model.embedding
     assert new.vocabulary.words == (*old.vocabulary.words, "zebra")
