@@ -12,6 +12,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from ..config import get_config
+from ..engine.predictor import usable_device
 from ..errors import DenseCapError, InputError
 
 _DATASETS = ("DATASETS.TRAIN", "DATASETS.TEST")
@@ -43,6 +44,13 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", required=True, metavar="DIR", help="an exported model, a run, or a checkpoint")
     add("--device", help="such as cpu or cuda:1; default: the best present")
+
+
+def model_from(args: argparse.Namespace) -> CfgNode:
+    """The config of `--model`, on `--device`."""
+    cfg = get_config(args.model)
+    cfg.MODEL.DEVICE = usable_device(args.device or cfg.MODEL.DEVICE)
+    return cfg
 
 
 def config_from(args: argparse.Namespace) -> CfgNode:

@@ -3,14 +3,12 @@
 import argparse
 from pathlib import Path
 
-from ..config import get_config
 from ..data import CaptionMapper, read_image
 from ..engine.checkpoints import load_model
-from ..engine.predictor import usable_device
 from ..errors import InputError
 from ..modeling import DenseCaptioner
 from ..visualization import draw_attention_maps, draw_tcm_attention
-from .common import add_model_arguments, positive, saving, start_logging
+from .common import add_model_arguments, model_from, positive, saving, start_logging
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     start_logging(quiet=True)
-    cfg = get_config(args.model)
-    cfg.MODEL.DEVICE = usable_device(args.device or cfg.MODEL.DEVICE)
+    cfg = model_from(args)
     cfg.TEST.ATTENTION_MAPS = True
     pixels = read_image(args.image)
     mapped = CaptionMapper(cfg, is_train=False).map_pixels({}, pixels)

@@ -6,14 +6,12 @@ import os
 import sys
 from pathlib import Path
 
-from ..config import get_config
 from ..data import read_image
 from ..data.media import find_sources
-from ..engine.predictor import usable_device
 from ..engine.retrieval import RegionSearch
 from ..files import cache_root
 from ..visualization.crops import draw_crops
-from .common import add_model_arguments, positive, saving, start_logging
+from .common import add_model_arguments, model_from, positive, saving, start_logging
 
 _CROPS_DRAWN = 50
 
@@ -36,8 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     start_logging(quiet=True)
-    cfg, sources = get_config(args.model), find_sources(args.inputs, videos=False)
-    cfg.MODEL.DEVICE = usable_device(args.device or cfg.MODEL.DEVICE)
+    cfg, sources = model_from(args), find_sources(args.inputs, videos=False)
     search = RegionSearch(cfg, args.index or cache_root() / "index")
     hits = search.find(args.query, [source.path for source in sources], args.top_k)
     if args.json:
