@@ -43,33 +43,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     start_logging()
-    records = load_dataset(args.truth)
-    if has_boxes(records):
-        _score_regions(true_images(records), args)
-    else:
-        _score_whole_images(true_captions(records), args)
+    with Meteor() as meteor:
+        records = load_dataset(args.truth)
+        if has_boxes(records):
+            _score_regions(true_images(records), meteor, args)
+        else:
+            _score_whole_images(true_captions(records), meteor, args)
     return 0
 
 
-def _score_whole_images(truth: dict[ImageId, list[str]], args: argparse.Namespace) -> None:
+def _score_whole_images(
+    truth: dict[ImageId, list[str]], meteor: Meteor, args: argparse.Namespace
+) -> None:
     if args.against or args.plot or args.protocol != "standard":
         raise InputError(f"{args.truth} has no boxes, which --against, --plot and --protocol need.")
-    with Meteor() as meteor:
-        scores = score_image_captions(truth, read_image_captions(args.predictions), meteor)
+    scores = score_image_captions(truth, read_image_captions(args.predictions), meteor)
     lines = [f"{name}: {score:.2f}" for name, score in scores.items()]
     print(json.dumps(scores) if args.json else "\n".join(lines))
 
 
-def _score_regions(truth: list[TrueImage], args: argparse.Namespace) -> None:
+def _score_regions(truth: list[TrueImage], meteor: Meteor, args: argparse.Namespace) -> None:
     paths = [path for path in (args.predictions, args.against) if path]
     matches = []
-    with Meteor() as meteor:
-        for path, predictions in [(path, read_predictions(path)) for path in paths]:
-            for warning in suspicions(truth, predictions):
-                logger.warning("%s: %s", path, warning)
-            matches.append(
-                match_predictions(truth, predictions, meteor.sentence_scores, args.protocol)
-            )
+    for path, predictions in [(path, read_predictions(path)) for path in paths]:
+        for warning in suspicions(truth, predictions):
+            logger.warning("%s: %s", path, warning)
+        matches.append(match_predictions(truth, predictions, meteor.sentence_scores, args.protocol))
     scores = matches[0].scores()
     figures, text = scores._asdict(), _as_text(scores)
     if args.against:

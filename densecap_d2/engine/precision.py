@@ -39,5 +39,7 @@ def _quantize(model: Captioner) -> None:
         # It is used in slices, which a packed matrix does not allow.
         and not name.endswith("cross_attention.qkv")
     }
+    for name in chosen:
+        model.get_submodule(name).__class__ = nn.Linear  # PyTorch quantises no subclass
     with warnings.catch_warnings(action="ignore"):  # that PyTorch is moving it to a new package
         quantize_dynamic(model, chosen, inplace=True)

@@ -2,7 +2,8 @@ from .attention import KeyValueCache, MultiHeadAttention
 from .criss_cross import CrissCrossAttention
 from .deformable import DeformableConv
 from .dilated_context import DilatedContext
-from .folded_norm import fold_frozen_norms
+from .folded_norm import speed_up_convolutions
+from .kernels import Conv2d, Linear, linear
 from .maps import ChannelNorm, ConvBlock, ImageSizes, inside_images, mean_inside
 from .roi_align import pool_regions
 from .transformer import AddAndNorm, FeedForward, sine_positions
@@ -10,6 +11,7 @@ from .transformer import AddAndNorm, FeedForward, sine_positions
 __all__ = [
     "AddAndNorm",
     "ChannelNorm",
+    "Conv2d",
     "ConvBlock",
     "CrissCrossAttention",
     "DeformableConv",
@@ -17,10 +19,12 @@ __all__ = [
     "FeedForward",
     "ImageSizes",
     "KeyValueCache",
+    "Linear",
     "MultiHeadAttention",
-    "fold_frozen_norms",
     "inside_images",
+    "linear",
     "mean_inside",
     "pool_regions",
     "sine_positions",
+    "speed_up_convolutions",
 ]

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import InputError
+from .kernels import Linear, linear
 
 
 class MultiHeadAttention(nn.Module):
@@ -18,8 +19,8 @@ class MultiHeadAttention(nn.Module):
             raise InputError(f"A width of {width} cannot be split into {heads} attention heads.")
         self.width = width
         self.heads = heads
-        self.qkv = nn.Linear(width, 3 * width)
-        self.out = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.out = Linear(width, width)
         # PyTorch's default would pass on a third of the signal, and the image is learned late.
         for projection in (self.qkv, self.out):
             nn.init.normal_(projection.weight, std=width**-0.5)
@@ -34,11 +35,11 @@ class MultiHeadAttention(nn.Module):
 
     def queries(self, tokens: Tensor) -> Tensor:
         rows = slice(None, self.width)
-        return self._split(F.linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))[0]
+        return self._split(linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))[0]
 
     def keys_and_values(self, tokens: Tensor) -> tuple[Tensor, ...]:
         rows = slice(self.width, None)
-        return self._split(F.linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))
+        return self._split(linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))
 
     def attend(
         self,

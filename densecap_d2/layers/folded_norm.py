@@ -3,21 +3,28 @@
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from torch import Tensor, nn
 
+from .kernels import convolve
+
 
 class _FoldedConv(Conv2d):
     def forward(self, maps: Tensor) -> Tensor:
-        norm = self.norm
+        norm, weight, bias = self.norm, self.weight, self.bias
         cells = maps.numel() // (self.in_channels * self.stride[0] * self.stride[1])
         # Scaling the weights takes longer than scaling a small map.
-        if not isinstance(norm, FrozenBatchNorm2d) or cells < self.weight[0].numel():
-            return super().forward(maps)
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        shift = norm.bias - norm.running_mean * scale
-        return self._conv_forward(maps, self.weight * scale[:, None, None, None], shift)
+        if isinstance(norm, FrozenBatchNorm2d) and bias is None and cells >= weight[0].numel():
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            weight = weight * scale[:, None, None, None]
+            norm, bias = None, norm.bias - norm.running_mean * scale
+        maps = convolve(self, maps, weight, bias)
+        maps = maps if norm is None else norm(maps)
+        return maps if self.activation is None else self.activation(maps)
 
 
-def fold_frozen_norms(network: nn.Module) -> None:
-    """The tensors and their names stay as they are, so it can still be trained and saved."""
+def speed_up_convolutions(network: nn.Module) -> None:
+    """Give detectron2's convolutions `convolve`, and fold their frozen norms into them.
+
+    The tensors and their names stay as they are, so it can still be trained and saved.
+    """
     for module in network.modules():
-        if type(module) is Conv2d and module.bias is None and module.activation is None:
+        if type(module) is Conv2d:
             module.__class__ = _FoldedConv

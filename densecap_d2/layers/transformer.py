@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from .kernels import Linear
+
 
 class AddAndNorm(nn.Module):
     """phi(a, b) = LayerNorm(a + b), with dropout on the sublayer's output a."""
@@ -21,7 +23,7 @@ class FeedForward(nn.Sequential):
 
     def __init__(self, width: int, hidden_width: int) -> None:
         super().__init__(
-            nn.Linear(width, hidden_width), nn.ReLU(inplace=True), nn.Linear(hidden_width, width)
+            Linear(width, hidden_width), nn.ReLU(inplace=True), Linear(hidden_width, width)
         )
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -106,6 +107,7 @@ def match_predictions(
     overlaps, meteors = np.zeros((2, len(ranked)))
     regions = []
     questions: dict[int, Pair] = {}
+    plain = cache(normalize)
     for place, image in enumerate(truth):
         groups = merge_regions(image.boxes)
         regions.append(len(groups))
@@ -113,13 +115,16 @@ def match_predictions(
         images[ranks] = place
         if not (ranks and groups):
             continue
-        merged = np.array([image.boxes[group].sum(0) / len(group) for group in groups])
+        merged = image.boxes[[group[0] for group in groups]].astype(np.float64)
+        for region, group in enumerate(groups):
+            if len(group) > 1:
+                merged[region] = image.boxes[group].sum(0) / len(group)
         boxes = np.array([ranked[rank].box for rank in ranks], dtype=np.float64)
         for row, region, overlap in _take_regions(iou(boxes, merged), protocol):
             taken[ranks[row]], overlaps[ranks[row]] = region, overlap
             if overlap >= IOU_THRESHOLDS[0]:
-                references = tuple(normalize(image.phrases[index]) for index in groups[region])
-                questions[ranks[row]] = normalize(ranked[ranks[row]].caption), references
+                references = tuple(plain(image.phrases[index]) for index in groups[region].tolist())
+                questions[ranks[row]] = plain(ranked[ranks[row]].caption), references
     if not any(regions):
         raise InputError("The truth has no region, so there is nothing to score against.")
     meteors[list(questions)] = meteor(list(questions.values()))

@@ -18,12 +18,14 @@ _PAIRS_A_LINE = 1000
 
 def find_meteor() -> list[str]:
     """The command that starts METEOR."""
-    program = ["-Xmx2G", "-jar", str(find_jar("meteor/meteor-1.5.jar"))]
+    # Its tables are small objects that never die, on which the default collector wastes time.
+    memory = ["-Xms1500M", "-Xmx2G", "-Xmn256M", "-XX:+UseSerialGC"]
+    program = [*memory, "-jar", str(find_jar("meteor/meteor-1.5.jar"))]
     return [*java_command("METEOR"), *program, "-", "-", "-stdio", "-l", "en", "-norm"]
 
 
 class Meteor:
-    """One Java process, started at the first question and ended by `close` or `with`."""
+    """One Java process. Entering `with` starts it, so that it loads beside the caller's work."""
 
     def __init__(self, *, timeout: float = 180.0) -> None:
         """
@@ -35,6 +37,8 @@ class Meteor:
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
+        if self._process is None:
+            self._start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -43,12 +47,14 @@ class Meteor:
     def sentence_scores(self, pairs: Sequence[Pair]) -> list[float]:
         """Each caption against all its references. Each distinct pair is sent once."""
         distinct = list(dict.fromkeys(pairs))
-        statistics = self._statistics(distinct)
+        statistics = dict(zip(distinct, self._statistics(distinct), strict=True))
+        # Java reads a line of counts more slowly than it aligns a pair, and few lines differ.
+        counts = list(dict.fromkeys(statistics.values()))
         scores: list[float] = []
-        for start in range(0, len(distinct), _PAIRS_A_LINE):
-            scores += self._evaluate(statistics[start : start + _PAIRS_A_LINE])[:-1]
-        by_pair = dict(zip(distinct, scores, strict=True))
-        return [by_pair[pair] for pair in pairs]
+        for start in range(0, len(counts), _PAIRS_A_LINE):
+            scores += self._evaluate(counts[start : start + _PAIRS_A_LINE])[:-1]
+        by_counts = dict(zip(counts, scores, strict=True))
+        return [by_counts[statistics[pair]] for pair in pairs]
 
     def corpus_score(self, pairs: Sequence[Pair]) -> float:
         """The score of the summed statistics, which is not the mean of the sentences' scores."""

@@ -9,14 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import InputError
+from ..layers import linear
 from ..text import END, FIRST_WORD, PAD, START, Vocabulary
 from .text_buffer import read_text, text_buffer, write_text
 
 logger = logging.getLogger(__name__)
 
 _BYTES_A_WORD = 32  # on average; one word may be longer
-# From here on, the default matrix product of a few rows runs at half the speed of oneDNN's.
-_MANY_WEIGHTS = 2**21
 
 
 class WordEmbedding(nn.Module):
@@ -66,10 +65,7 @@ class WordEmbedding(nn.Module):
         """(..., D) to (..., V)."""
         if self.output is not None:
             return self.output(states)
-        weight = self.weight[: len(self.vocabulary)]
-        if weight.numel() >= _MANY_WEIGHTS and _suits_onednn(states):
-            return F.linear(states.to_mkldnn(), weight).to_dense()
-        return F.linear(states, weight)
+        return linear(states, self.weight[: len(self.vocabulary)])
 
     def untie(self) -> None:
         """Score words by a layer of their own from now on, which can be quantised."""
@@ -87,17 +83,6 @@ class WordEmbedding(nn.Module):
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
         self.vocabulary = Vocabulary(read_text(self.spelling).split())
-
-
-def _suits_onednn(states: Tensor) -> bool:
-    plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-    usable = states.is_cpu and states.dtype == torch.float32 and states.numel() > 0
-    return (
-        plain
-        and usable
-        and torch.backends.mkldnn.is_available()
-        and bool(torch.backends.mkldnn.enabled)
-    )
 
 
 def shift_right(tokens: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from .decoding import Decoding, Found, all_ended, next_log_probabilities
 
 def greedy_search(decoding: Decoding, count: int, *, max_words: int, device: torch.device) -> Found:
     """Write `count` captions, each time taking the likeliest word."""
-    return _write(decoding, count, max_words, device, lambda scores: scores.max(1).indices)
+    return _write(decoding, count, max_words, device, _likeliest)
 
 
 def sample_search(decoding: Decoding, count: int, *, max_words: int, device: torch.device) -> Found:
@@ -29,6 +29,11 @@ def log_likelihoods(logits: Tensor, tokens: Tensor) -> Tensor:
     forbidden[:, [PAD, START, UNKNOWN]] = forbidden[0, END] = True
     scores = logits.float().masked_fill(forbidden, -float("inf")).log_softmax(2)
     return scores.gather(2, tokens[..., None])[..., 0].masked_fill(tokens == PAD, 0).sum(1)
+
+
+def _likeliest(scores: Tensor) -> Tensor:
+    # NumPy's is vectorised, and takes a tenth of the time of PyTorch's.
+    return torch.tensor(scores.numpy(force=True).argmax(1)) if scores.is_cpu else scores.argmax(1)
 
 
 def _write(

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...layers import (
+    Conv2d,
     ConvBlock,
     CrissCrossAttention,
     DeformableConv,
@@ -99,7 +100,7 @@ class ACNBackbone(BackboneOnTrunk):
             self._out_feature_strides = {"fused": self._coarse_stride}
         else:
             joined = spatial.out_channels + semantic.out_channels
-            self.fusion = ConvBlock(nn.Conv2d(joined, width, 3, padding=1))
+            self.fusion = ConvBlock(Conv2d(joined, width, 3, padding=1))
             self._out_feature_channels = {"fused": width}
             self._out_feature_strides = {"fused": self._fine_stride}
 

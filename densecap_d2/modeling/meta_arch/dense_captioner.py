@@ -7,6 +7,7 @@ from detectron2.modeling import META_ARCH_REGISTRY, build_proposal_generator, bu
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
+from ...layers import speed_up_convolutions
 from ...structures import ObjectContext
 from ..etdc import ETDCROIHeads
 from ..etdc.phrase_scores import IndexedRegions
@@ -53,6 +54,7 @@ class DenseCaptioner(Captioner):
         """
         super().__init__(**common)
         self.proposal_generator = proposal_generator
+        speed_up_convolutions(proposal_generator)
         self.roi_heads = roi_heads
         self.extractor = extractor
 

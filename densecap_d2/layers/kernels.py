@@ -1,0 +1,77 @@
+"""Matrix products and convolutions, by a faster route on a CPU than PyTorch's own choice."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_MANY_WEIGHTS = 2**17  # below this, setting oneDNN up costs more than it saves
+_MANY_CHANNELS = 64  # below this, copying the patches costs more than it saves
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`. On the hundred rows of a decoding step, oneDNN is up to twice as fast as BLAS."""
+    if weight.numel() >= _MANY_WEIGHTS and not torch.is_grad_enabled() and _suits_onednn(rows):
+        product = getattr(torch.ops.mkldnn, "_linear_pointwise", None)  # `torch.compile`'s kernel
+        if product is not None:
+            return product(rows.contiguous(), weight, bias, "none", [], "")
+    return F.linear(rows, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
+
+
+def convolve(conv: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Convolve as `conv` does, with these weights."""
+    layout = conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups
+    if (
+        layout == ((3, 3), (1, 1), (1, 1), (1, 1), 1)
+        and conv.in_channels >= _MANY_CHANNELS
+        and weight.requires_grad
+        and _suits_onednn(maps)
+    ):
+        return _Conv3x3.apply(maps, weight, bias)
+    return F.conv2d(maps, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+
+
+class Conv2d(nn.Conv2d):
+    def forward(self, maps: Tensor) -> Tensor:
+        return convolve(self, maps, self.weight, self.bias)
+
+
+class _Conv3x3(torch.autograd.Function):
+    """The weights' gradient as one matrix product, which takes half the time of oneDNN's."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(maps, weight)
+        return F.conv2d(maps, weight, bias, padding=1)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        maps, weight = ctx.saved_tensors
+        for_maps, _, for_bias = ctx.needs_input_grad
+        total = weight.new_zeros(len(weight), weight[0].numel())
+        for image, gradient in zip(maps, upstream, strict=True):
+            padded = F.pad(image.permute(1, 2, 0), (0, 0, 1, 1, 1, 1))
+            patches = padded.unfold(0, 3, 1).unfold(1, 3, 1).permute(0, 1, 3, 4, 2)
+            total.addmm_(gradient.flatten(1), patches.reshape(-1, total.shape[1]))
+        return (
+            nn.grad.conv2d_input(maps.shape, weight, upstream, padding=1) if for_maps else None,
+            total.view(len(weight), 3, 3, -1).permute(0, 3, 1, 2),
+            upstream.sum((0, 2, 3)) if for_bias else None,
+        )
+
+
+def _suits_onednn(values: Tensor) -> bool:
+    return (
+        values.is_cpu
+        and values.dtype == torch.float32
+        and values.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and torch.backends.mkldnn.is_available()
+        and bool(torch.backends.mkldnn.enabled)
+    )

@@ -1,0 +1,34 @@
+import pytest
+import torch
+from torch import nn
+from torch.profiler import profile
+
+from densecap_d2.layers import Conv2d, Linear
+
+
+@pytest.mark.parametrize("shape", [(5, 512), (5, 1, 512), (3, 2, 512), (512,), (0, 2, 512)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_linear_layer_gives_pytorchs_values_by_another_kernel(shape, bias):
+    layer, rows = Linear(512, 256, bias=bias), torch.randn(*shape, 2)[..., 0]
+    with torch.no_grad(), profile(acc_events=True) as ran:
+        found = layer(rows)
+    torch.testing.assert_close(found, nn.Linear.forward(layer, rows))
+    assert any("pointwise" in event.name for event in ran.events()) == (rows.numel() > 0)
+    assert layer(rows).requires_grad
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("size", [(7, 5), (1, 9), (1, 1)])
+@pytest.mark.parametrize(
+    ("options", "fast"),
+    [({}, True), ({"bias": False}, True), ({"stride": 2}, False), ({"groups": 2}, False)],
+)
+def test_a_convolution_gives_pytorchs_values_and_gradients(layout, size, options, fast):
+    layer = Conv2d(64, 6, 3, padding=1, **options).to(memory_format=layout)
+    maps = torch.randn(2, 64, *size).contiguous(memory_format=layout).requires_grad_()
+    results = layer(maps), nn.Conv2d.forward(layer, maps)
+    torch.testing.assert_close(*results)
+    assert ("Conv3x3" in results[0].grad_fn.name()) == fast
+    upstream, inputs = torch.randn_like(results[0]), [maps, *layer.parameters()]
+    gradients = [torch.autograd.grad(result, inputs, upstream) for result in results]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
