@@ -49,7 +49,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.ACN.DEFORMABLE = CfgNode({"ENABLED": True, "WIDTH": 512, "SHORTCUTS": False})
     model.ACN.CONTEXT = CfgNode({"ENABLED": True, "WIDTH": 256, "DILATIONS": [2, 4, 6]})
     model.ACN.CRISS_CROSS = CfgNode({"ENABLED": True, "WIDTH": 512, "PASSES": 2})
-    model.ACN.FUSION = CfgNode({"ENABLED": True, "WIDTH": 512})
+    model.ACN.FUSION = CfgNode({"ENABLED": True, "WIDTH": 512, "SHORTCUT": False})
 
     model.VOCABULARY = CfgNode()
     # The model is built before its checkpoint is read, so it sets aside this many rows.
@@ -142,6 +142,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.SOLVER.CHECKPOINTS_KEPT = 2
 
     cfg.TEST.BEAM_SIZE = 1
+    # In the second round of NMS, a kept box scales others' scores by exp(-IoU^2 / this). 0: not.
+    cfg.TEST.SOFT_NMS_SIGMA = 0.0
     cfg.TEST.ATTENTION_MAPS = False  # `ImageCaptioner` also returns "attention"
     # score = box score * (geometric mean of the words' probabilities) ** this
     cfg.TEST.CAPTION_SCORE_POWER = 0.5

@@ -41,3 +41,21 @@ def test_loading_reads_every_region_and_notices_the_change(benchmark, tmp_path):
     figures = benchmark("loading", "--images", 70, "--phrases", tmp_path / "phrases.txt")
     assert (figures["second_regions"], figures["second_words"]) == (3500, 4)
     assert figures["changed_phrase_1"] == "#" + figures["first_phrase_1"][1:]
+
+
+def test_a_trained_model_is_timed_and_its_search_beats_its_best_box(
+    benchmark, demo_run, scenes_folder
+):
+    flags = ["--model", demo_run[0], "--dataset", scenes_folder / "regions.json"]
+    times = benchmark("predict", *flags)
+    assert times["seconds_to_first_result"] > times["seconds_per_photograph"] > 0
+    found = benchmark("search", *flags)
+    assert found["images"] == 12
+    assert 0 < found["percent_found_by_highest_score"] < found["percent_found_by_phrase"] <= 100
+
+
+def test_scoring_scores_its_generated_predictions(benchmark, tmp_path):
+    (tmp_path / "phrases.txt").write_text("a dog\nthe red kite\n")
+    assert (
+        0 < benchmark("scoring", "--images", 3, "--phrases", tmp_path / "phrases.txt")["mAP"] < 100
+    )

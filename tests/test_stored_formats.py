@@ -54,6 +54,9 @@ def test_a_stored_index_answers_without_its_image(tmp_path, monkeypatch):
     with safetensors.safe_open(entry, "pt") as opened:
         stamp = json.loads(opened.metadata()["stamp"])
     monkeypatch.setattr(region_index, "stamp", lambda _: stamp)
-    monkeypatch.setattr(region_index.RegionIndex, "_path", lambda *_: entry)
-    hits = RegionSearch(get_config(STORED / "regions_run"), tmp_path).find("red", ["gone.png"], 3)
+    place = tmp_path / "b7b32eb6bb47f57b8f94789f21ef88f1" / "04c40f57619740cd.safetensors"
+    place.parent.mkdir()
+    shutil.copy(entry, place)
+    cfg = get_config(STORED / "regions_run")
+    hits = RegionSearch(cfg, tmp_path).find("red", ["/photos/gone.png"], 3)
     np.testing.assert_allclose([[*h.bbox, h.score] for h in hits], EXPECTED["search"], atol=1e-3)

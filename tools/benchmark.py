@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
-from benchmarks import files, models
+from benchmarks import files, models, trained
 
 from densecap_d2 import DenseCapError
 from densecap_d2.cli.common import add_config_arguments, positive, start_logging
@@ -21,6 +21,8 @@ JOBS = {
     "deformable": models.deformable,
     "scoring": files.scoring,
     "loading": files.loading,
+    "predict": trained.predict,
+    "search": trained.search,
 }
 
 
@@ -39,6 +41,9 @@ def main() -> int:
         if name in ("scoring", "loading"):
             add("--images", type=positive, default=5_000 if name == "scoring" else 108_077)
             add("--phrases", type=Path, metavar="FILE", help="real phrases, one a line")
+        elif name in ("predict", "search"):
+            add("--model", required=True, metavar="DIR")
+            add("--dataset", default="flickr8k_regions_val", help="a name, or an annotation file")
         elif name != "deformable":
             add_config_arguments(options, default="visual_genome/etdc.yaml")
     args = parser.parse_args()

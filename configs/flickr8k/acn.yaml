@@ -11,20 +11,22 @@ MODEL:
   ACN:
     DEFORMABLE:
       SHORTCUTS: True
-      WIDTH: 96
+      WIDTH: 48
     CONTEXT:
-      WIDTH: 96
+      WIDTH: 32
     CRISS_CROSS:
-      WIDTH: 192
+      WIDTH: 64
     FUSION:
+      SHORTCUT: True
       WIDTH: 192
   LSTM:
-    WIDTH: 256
-    ATTENTION_WIDTH: 96
-    GRID: 7
-    DROPOUT: 0.3
+    WIDTH: 192
+    ATTENTION_WIDTH: 64
+    GRID: 6
+    DROPOUT: 0.2
   VOCABULARY:
-    CAPACITY: 3072
+    CAPACITY: 2560
+    MAX_WORDS: 18
 DATASETS:
   TRAIN: [flickr8k_captions_train]
   TEST: [flickr8k_captions_val]
@@ -40,6 +42,6 @@ SOLVER:
   IMS_PER_BATCH: 12
   BASE_LR: 0.002
   WARMUP_ITERS: 100
-  MAX_ITER: 3000
+  MAX_ITER: 2500
   CHECKPOINT_PERIOD: 500
 OUTPUT_DIR: output/flickr8k/acn

@@ -6,11 +6,12 @@ MODEL:
   ACN:
     DEFORMABLE:
       SHORTCUTS: True
-      WIDTH: 128
-    CONTEXT:
       WIDTH: 64
+    CONTEXT:
+      WIDTH: 32
     CRISS_CROSS:
-      WIDTH: 128
+      WIDTH: 64
     FUSION:
+      SHORTCUT: True
       WIDTH: 128
 OUTPUT_DIR: output/flickr8k/etdc_acn

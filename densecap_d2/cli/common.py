@@ -14,6 +14,7 @@ from detectron2.utils import comm
 from ..config import get_config
 from ..engine.predictor import usable_device
 from ..errors import DenseCapError, InputError
+from ..files import require
 
 _DATASETS = ("DATASETS.TRAIN", "DATASETS.TEST")
 
@@ -43,12 +44,16 @@ def add_config_arguments(parser: argparse.ArgumentParser, default: str | None = 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", required=True, metavar="DIR", help="an exported model, a run, or a checkpoint")
+    add("--trunk", metavar="DIR", help="the model's public trunk, in place of downloading it")
     add("--device", help="such as cpu or cuda:1; default: the best present")
 
 
 def model_from(args: argparse.Namespace) -> CfgNode:
-    """The config of `--model`, on `--device`."""
+    """The config of `--model`, with `--trunk` and on `--device`."""
     cfg = get_config(args.model)
+    if args.trunk:
+        cure = f"--trunk is a folder with the model.safetensors of {cfg.MODEL.TIMM.WEIGHTS}."
+        cfg.MODEL.TIMM.WEIGHTS = str(require(Path(args.trunk), cure))
     cfg.MODEL.DEVICE = usable_device(args.device or cfg.MODEL.DEVICE)
     return cfg
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from detectron2.utils import comm
 
-from ..config import get_config
 from ..data import Records, has_boxes, load_dataset
 from ..data.formats import read_boxes
 from ..data.matching import ImageFinder
@@ -26,7 +25,7 @@ from ..evaluation.marking import mark_regions
 from ..metrics import Meteor
 from ..modeling import captions_whole_images
 from ..visualization.report import write_report
-from .common import add_model_arguments, positive, start_logging
+from .common import add_model_arguments, model_from, positive, start_logging
 
 logger = logging.getLogger(__name__)
 
@@ -48,12 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     start_logging(quiet=True)
-    cfg, sources = get_config(args.model), find_sources(args.inputs, videos=True)
+    cfg, sources = model_from(args), find_sources(args.inputs, videos=True)
     truth = load_dataset(args.truth, boxes=not captions_whole_images(cfg)) if args.truth else None
     boxes = _boxes_of(sources, args.boxes) if args.boxes else None
-    with joined_if_launched(args.device or cfg.MODEL.DEVICE), ExitStack() as stack:
+    with joined_if_launched(cfg.MODEL.DEVICE), ExitStack() as stack:
         options = {"threshold": args.threshold, "top_k": args.top_k, "precision": args.precision}
-        predictor = CaptionPredictor(cfg, device=args.device, batch_size=args.batch_size, **options)
+        predictor = CaptionPredictor(cfg, batch_size=args.batch_size, **options)
         job = BatchPrediction(
             predictor,
             list(boxes or sources),

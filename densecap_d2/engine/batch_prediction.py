@@ -19,7 +19,6 @@ from ..data.predictions import write_predictions
 from ..files import as_file_name, digest, write_atomically
 from ..visualization import draw_regions
 from ..visualization.canvas import fitted
-from .checkpoints import model_digest
 from .journal import Entry, Journal
 from .predictor import CaptionPredictor
 
@@ -56,7 +55,7 @@ class BatchPrediction:
         self._every = every
         self._boxes = boxes
         self._keys = {s: Journal.key(s, boxes and boxes[s]) for s in sources}
-        name = digest([model_digest(predictor.cfg), settings, every])
+        name = digest([predictor._digest, settings, every])
         self._journal = Journal(folder / ".progress" / name)
         for pictures in ("previews", "pictures"):
             with write_atomically(folder / pictures / OUTPUT_MARK):

@@ -1,6 +1,6 @@
 """Checkpoints that a kill or a full disk cannot leave half written."""
 
-import hashlib
+import json
 import logging
 import zipfile
 from pathlib import Path
@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 from detectron2.modeling import build_model
-from detectron2.utils.file_io import PathManager
 
-from ..config import leaves
+from ..config import add_densecap_config, leaves
 from ..errors import WeightsError
-from ..files import digest, require, write_atomically
+from ..files import require, write_atomically
 from ..modeling import Captioner
+from ..modeling.backbone.frozen import digest_tensors
 from ..weights_file import read_weights
 
 logger = logging.getLogger(__name__)
@@ -108,12 +108,24 @@ def load_model(cfg: CfgNode) -> Captioner:
     return model
 
 
-def model_digest(cfg: CfgNode) -> str:
-    """Changes with the weights and with the settings that predictions depend on."""
-    keys = [pair for key in ("MODEL", "INPUT", "TEST") for pair in leaves(cfg, key)]
-    settings = {key: value for key, value in keys if key not in ("MODEL.WEIGHTS", "MODEL.DEVICE")}
-    with PathManager.open(cfg.MODEL.WEIGHTS, "rb") as stream:
-        return digest([hashlib.file_digest(stream, "sha256").hexdigest(), sorted(settings.items())])
+def model_digest(cfg: CfgNode, model: Captioner) -> str:
+    """Changes with the weights and with the settings that predictions depend on.
+
+    A stored index is found by it, so a key that a later release adds must not change it.
+    """
+    blank = get_cfg()
+    add_densecap_config(blank)
+    ours, usual = (
+        {
+            key: json.dumps(value)
+            for top in ("MODEL", "INPUT", "TEST")
+            for key, value in leaves(c, top)
+        }
+        for c in (cfg, blank)
+    )
+    places = "MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS", "MODEL.DEVICE"
+    changed = sorted(pair for pair in ours.items() - usual.items() if pair[0] not in places)
+    return digest_tensors(json.dumps(changed), (w for _, w in sorted(model.named_parameters())))
 
 
 def _is_whole(path: Path) -> bool:

@@ -20,7 +20,7 @@ from ..data.predictions import output_records
 from ..errors import InputError
 from ..files import StrPath
 from ..modeling import DenseCaptioner
-from .checkpoints import load_model
+from .checkpoints import load_model, model_digest
 from .precision import set_precision
 
 AnyImage = StrPath | NDArray[np.uint8] | Image.Image
@@ -60,6 +60,7 @@ class CaptionPredictor:
         # Never fewer: through TCM, the regions that are not kept still shape the others' captions.
         cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, top_k or 0)
         self.model = load_model(cfg)
+        self._digest = model_digest(cfg, self.model)  # before int8 hides the weights
         self._precision = set_precision(self.model, precision)
         self._mapper = CaptionMapper(cfg, is_train=False)
         self._threshold = threshold

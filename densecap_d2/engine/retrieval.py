@@ -47,7 +47,7 @@ class RegionSearch:
         self.failures = 0
         self._model = model
         self._mapper = CaptionMapper(cfg, is_train=False)
-        self._index = RegionIndex(index_root / model_digest(cfg))
+        self._index = RegionIndex(index_root / model_digest(cfg, model))
 
     @torch.inference_mode()
     def find(self, query: str, paths: Sequence[str], count: int) -> list[Hit]:
@@ -59,7 +59,7 @@ class RegionSearch:
         phrase, head = self._known_words(query), self._model.roi_heads.caption_head
         best: list[tuple[float, str, Tensor, Tensor]] = []
         evidence, weight = torch.tensor(-float("inf")), 0.0
-        images = self._indexed(paths)
+        images = self.indexed(paths)
         while batch := list(islice(images, _IMAGES_AT_ONCE)):
             some = [regions for _, regions in batch]
             prior = torch.cat([regions.scores for regions in some])
@@ -100,7 +100,8 @@ class RegionSearch:
             logger.warning("The model does not know, and leaves out: %s.", unknown)
         return known
 
-    def _indexed(self, paths: Sequence[str]) -> Iterator[tuple[str, IndexedRegions]]:
+    def indexed(self, paths: Sequence[str]) -> Iterator[tuple[str, IndexedRegions]]:
+        """The images that have regions, from the index where it is current."""
         for path in tqdm(paths, unit="image", delay=2):
             if (regions := self._index.get(path)) is None:
                 before = stamp(path) if os.path.exists(path) else []

@@ -6,6 +6,7 @@ from .folded_norm import speed_up_convolutions
 from .kernels import Conv2d, Linear, linear
 from .maps import ChannelNorm, ConvBlock, ImageSizes, inside_images, mean_inside
 from .roi_align import pool_regions
+from .soft_nms import soft_nms
 from .transformer import AddAndNorm, FeedForward, sine_positions
 
 __all__ = [
@@ -26,5 +27,6 @@ __all__ = [
     "mean_inside",
     "pool_regions",
     "sine_positions",
+    "soft_nms",
     "speed_up_convolutions",
 ]

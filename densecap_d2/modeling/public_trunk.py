@@ -34,7 +34,7 @@ def fetch_public_trunks(model: nn.Module, tensors: MutableMapping[str, Tensor], 
             if _digest(network) != read_text(tensors.pop(prefix + _DIGEST)):
                 raise WeightsError(
                     f'"{trunk.weights}" does not hold the trunk that this model was trained on. '
-                    "Set MODEL.TIMM.WEIGHTS to a folder with that one."
+                    "Give a folder with that one as --trunk, or as MODEL.TIMM.WEIGHTS."
                 )
             tensors.update(network.state_dict(prefix=f"{prefix}network."))
 

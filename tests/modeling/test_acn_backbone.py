@@ -50,9 +50,13 @@ def test_at_the_papers_settings_the_maps_have_the_papers_shapes():
 
 @pytest.mark.parametrize("strides", [(8, 32), (14, 14)], ids=["resnet", "vit"])
 @pytest.mark.parametrize("size", [(70, 41), (1, 1), (33, 130)])
-def test_an_images_map_is_the_same_alone_and_in_a_padded_batch(monkeypatch, strides, size):
+@pytest.mark.parametrize("shortcut", [False, True])
+def test_an_images_map_is_the_same_alone_and_in_a_padded_batch(
+    monkeypatch, strides, size, shortcut
+):
     monkeypatch.setitem(BACKBONE_REGISTRY._obj_map, "patches", lambda *_: Patches(strides))
-    backbone = with_moving_taps(build_backbone(tiny_config({"MODEL.TRUNK.NAME": "patches"})))
+    options = {"MODEL.TRUNK.NAME": "patches", "MODEL.ACN.FUSION.SHORTCUT": shortcut}
+    backbone = with_moving_taps(build_backbone(tiny_config(options)))
     batch = torch.randn(2, 3, 100, 140)
     alone = backbone(batch[:1, :, : size[0], : size[1]])["fused"]
     together = backbone(batch, [size, (100, 140)])["fused"][:1]
@@ -70,6 +74,17 @@ def test_a_switch_removes_its_part_and_every_remaining_parameter_gets_a_gradient
     assert maps.shape == (2, shape.channels, 96 // shape.stride, 160 // shape.stride)
     maps.backward(torch.randn_like(maps))
     assert [name for name, weight in backbone.named_parameters() if not weight.grad.any()] == []
+
+
+def test_the_shortcut_passes_the_trunk_on_beside_the_fusion():
+    backbone = build_backbone(tiny_config({"MODEL.ACN.FUSION.SHORTCUT": True}))
+    images = torch.randn(1, 3, 64, 64)
+    maps = backbone(images)["fused"]
+    maps.backward(torch.randn_like(maps))
+    assert all(weight.grad.any() for weight in backbone.parameters())
+    backbone.fusion.norm.weight.data.zero_()
+    expected = backbone.shortcut(backbone.trunk(images)["res3"])
+    torch.testing.assert_close(backbone(images)["fused"], expected, atol=1e-4, rtol=1e-4)
 
 
 def test_it_serves_a_stock_faster_rcnn(storage):

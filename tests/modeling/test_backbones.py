@@ -38,6 +38,19 @@ def test_dinov2_in_timm_equals_dinov2_in_transformers(tmp_path):
         torch.testing.assert_close(ours, source(images).last_hidden_state[:, 1:], atol=1e-4, rtol=0)
 
 
+def test_the_resnet_of_detr_serves_as_a_trunk(tmp_path):
+    source = timm.create_model("resnet50", num_classes=0).eval()
+    for name, weight in source.named_parameters():
+        weight.data += 0.1 * ("bn3" in name)  # timm starts each block as the identity
+    detr = {f"model.backbone.conv_encoder.model.{k}": v for k, v in source.state_dict().items()}
+    detr["bbox_predictor.layers.0.bias"] = torch.zeros(256)
+    safetensors.torch.save_file(detr, tmp_path / "model.safetensors")
+    trunk = TimmTrunk(name="resnet50", out_indices=[4], weights=str(tmp_path)).eval()
+    trunk.load_pretrained()
+    images = torch.randn(1, 3, 64, 64)
+    torch.testing.assert_close(trunk(images)["stage4"], source.forward_features(images))
+
+
 def test_on_a_frozen_trunk_an_image_does_not_depend_on_its_padding():
     model = tiny_model({"MODEL.TRUNK.FROZEN": True})
     small, large = random_input(size=(40, 72)), random_input(size=(96, 96))

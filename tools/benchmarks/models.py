@@ -186,6 +186,7 @@ def _config(args: argparse.Namespace) -> CfgNode:
     cfg.merge_from_list(["MODEL.DEVICE", args.device, "MODEL.VOCABULARY.MAX_WORDS", WORDS])
     cfg.merge_from_list(["TEST.DETECTIONS_PER_IMAGE", REGIONS, "MODEL.DVFH.ENABLED", False])
     cfg.MODEL.PIXEL_STD = [57.0] * 3
+    cfg.MODEL.OBJECTS.MIN_SCORE = 0.0  # a detector finds nothing in noise
     return fit_to_machine(cfg)
 
 
@@ -218,6 +219,8 @@ def _stages(model: Captioner) -> dict[str, tuple[object, str]]:
             "encoder": (heads.caption_head, "encode"),
             "decoder": (heads.caption_head, "search"),
         }
+    elif isinstance(model, ImageCaptioner):
+        stages |= {"lstms": (model.decoder, "step"), "word_scores": (model.embedding, "logits")}
     return stages
 
 
@@ -229,7 +232,9 @@ def _work_done(model: Captioner, image: dict[str, Any]) -> Figures:
     proposals, _ = _dense(model).proposal_generator(*model.see([image]), None)
     captions = model([image])[0]["instances"].pred_captions
     words = sum(len(caption.split()) for caption in captions)
-    return {"proposals": len(proposals[0]), "regions": len(captions), "words": words}
+    done = {"proposals": len(proposals[0]), "regions": len(captions), "words": words}
+    objects = _dense(model)._objects([image])
+    return done if objects is None else done | {"objects": len(objects[0].boxes)}
 
 
 def _from_file(args: argparse.Namespace, path: str, regions: int) -> Figures:

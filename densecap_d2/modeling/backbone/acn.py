@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...layers import (
+    ChannelNorm,
     Conv2d,
     ConvBlock,
     CrissCrossAttention,
@@ -22,6 +23,7 @@ from ...layers import (
 from .on_trunk import BackboneOnTrunk, build_trunk
 
 _SEMANTIC_STRIDE = 32
+_FIRST_GAIN = 0.3  # of the fusion beside a shortcut, so that its noise does not drown the trunk
 
 
 class SpatialPath(nn.Module):
@@ -79,11 +81,18 @@ class ACNBackbone(BackboneOnTrunk):
 
     @configurable
     def __init__(
-        self, *, trunk: Backbone, spatial: SpatialPath | None, semantic: SemanticPath, width: int
+        self,
+        *,
+        trunk: Backbone,
+        spatial: SpatialPath | None,
+        semantic: SemanticPath,
+        width: int,
+        shortcut: bool = False,
     ) -> None:
         """
         Args:
             spatial: None for no fusion. The feature is then the semantic path's, at its stride.
+            shortcut: add the fusion to a projection of the trunk's finest maps.
         """
         super().__init__(trunk)
         shapes = trunk.output_shape()
@@ -94,6 +103,7 @@ class ACNBackbone(BackboneOnTrunk):
         self._coarse_stride = self._last_stride * self._pooling
         self.spatial = spatial
         self.semantic = semantic
+        self.shortcut: nn.Module | None = None
         self._out_features = ["fused"]
         if spatial is None:
             self._out_feature_channels = {"fused": semantic.out_channels}
@@ -101,6 +111,10 @@ class ACNBackbone(BackboneOnTrunk):
         else:
             joined = spatial.out_channels + semantic.out_channels
             self.fusion = ConvBlock(Conv2d(joined, width, 3, padding=1))
+            if shortcut:
+                channels = sum(shapes[name].channels for name in self._finest)
+                self.shortcut = nn.Sequential(nn.Conv2d(channels, width, 1), ChannelNorm(width))
+                nn.init.constant_(self.fusion.norm.weight, _FIRST_GAIN)
             self._out_feature_channels = {"fused": width}
             self._out_feature_strides = {"fused": self._fine_stride}
 
@@ -124,7 +138,13 @@ class ACNBackbone(BackboneOnTrunk):
         semantic = SemanticPath(
             channels, context=context, width=acn.CRISS_CROSS.WIDTH, passes=passes
         )
-        return {"trunk": trunk, "spatial": spatial, "semantic": semantic, "width": acn.FUSION.WIDTH}
+        return {
+            "trunk": trunk,
+            "spatial": spatial,
+            "semantic": semantic,
+            "width": acn.FUSION.WIDTH,
+            "shortcut": acn.FUSION.SHORTCUT,
+        }
 
     def forward(self, images: Tensor, image_sizes: ImageSizes | None = None) -> dict[str, Tensor]:
         """(B, 3, height, width) to {"fused": (B, width, height / stride, width / stride)}."""
@@ -147,7 +167,8 @@ class ACNBackbone(BackboneOnTrunk):
         )
         semantic = semantic[:, :, : fine.shape[2], : fine.shape[3]] * inside
         joined = torch.cat([self.spatial(fine, inside), semantic], dim=1)
-        return {"fused": self.fusion(joined, inside)}
+        fused = self.fusion(joined, inside)
+        return {"fused": fused if self.shortcut is None else fused + self.shortcut(fine) * inside}
 
 
 def _inputs(shapes: dict[str, ShapeSpec]) -> tuple[Sequence[str], str]:

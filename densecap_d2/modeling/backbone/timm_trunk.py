@@ -97,7 +97,8 @@ def create_timm_model(name: str, weights: str | None, **options: Any) -> Any:
     except Exception as error:  # the hub's client, safetensors and timm share no base class
         raise WeightsError(
             f'The weights "{weights}" cannot be loaded into {name}: {error}\n'
-            "Give a Hugging Face repository, or a folder that holds model.safetensors."
+            "They are a Hugging Face repository, or a folder that holds model.safetensors. Without "
+            "a network, give such a folder as --trunk, or as MODEL.TIMM.WEIGHTS."
         ) from error
 
 
@@ -123,11 +124,28 @@ def _read_weights(source: str) -> dict[str, Tensor]:
     if path.is_dir():
         path /= "model.safetensors"
     elif not path.exists():
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        path = Path(hf_hub_download(source, "model.safetensors"))
+        # Asking the hub whether a cached file is current takes long where there is no network.
+        cached = try_to_load_from_cache(source, "model.safetensors")
+        path = Path(
+            cached if isinstance(cached, str) else hf_hub_download(source, "model.safetensors")
+        )
     weights = safetensors.torch.load_file(path)
+    if f"{_DETR_TRUNK}conv1.weight" in weights:
+        return _trunk_of_detr(weights)
     return _rename_dinov2(weights) if "embeddings.mask_token" in weights else weights
+
+
+_DETR_TRUNK = "model.backbone.conv_encoder.model."
+
+
+def _trunk_of_detr(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Its ResNet has timm's names, but not the classifier that timm expects and then drops."""
+    trunk = {
+        k.removeprefix(_DETR_TRUNK): v for k, v in weights.items() if k.startswith(_DETR_TRUNK)
+    }
+    return trunk | {"fc.weight": torch.zeros(1000, 2048), "fc.bias": torch.zeros(1000)}
 
 
 _DINOV2_NAMES = {

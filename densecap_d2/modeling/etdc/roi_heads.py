@@ -11,6 +11,7 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
 from ...errors import InputError
+from ...layers import soft_nms
 from ...structures import Captions, ObjectContext
 from .caption_head import CaptionHead
 from .dvfh import Resampler
@@ -34,6 +35,7 @@ class ETDCROIHeads(ROIHeads):
         captions_per_image: int,
         caption_iou: float,
         nms_threshold: float,
+        soft_nms_sigma: float,
         score_threshold: float,
         regions_per_image: int,
         caption_score_power: float,
@@ -52,6 +54,7 @@ class ETDCROIHeads(ROIHeads):
         self.captions_per_image = captions_per_image
         self.caption_iou = caption_iou
         self.nms_threshold = nms_threshold
+        self.soft_nms_sigma = soft_nms_sigma
         self.score_threshold = score_threshold
         self.regions_per_image = regions_per_image
         self.caption_score_power = caption_score_power
@@ -80,6 +83,7 @@ class ETDCROIHeads(ROIHeads):
             "captions_per_image": cfg.MODEL.ETDC.CAPTIONS_PER_IMAGE,
             "caption_iou": cfg.MODEL.ETDC.CAPTION_IOU,
             "nms_threshold": heads.NMS_THRESH_TEST,
+            "soft_nms_sigma": cfg.TEST.SOFT_NMS_SIGMA,
             "score_threshold": heads.SCORE_THRESH_TEST,
             "regions_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
             "caption_score_power": cfg.TEST.CAPTION_SCORE_POWER,
@@ -185,9 +189,23 @@ class ETDCROIHeads(ROIHeads):
             regions = regions[
                 regions.pred_boxes.nonempty() & (regions.scores > self.score_threshold)
             ]
-            kept = nms(regions.pred_boxes.tensor, regions.scores, self.nms_threshold)
-            found.append(regions[kept[: self.regions_per_image]])
+            found.append(self._suppress(regions))
         return found
+
+    def _suppress(self, regions: Instances) -> Instances:
+        boxes, threshold, count = (
+            regions.pred_boxes.tensor,
+            self.nms_threshold,
+            self.regions_per_image,
+        )
+        if self.soft_nms_sigma <= 0:
+            return regions[nms(boxes, regions.scores, threshold)[:count]]
+        kept, scores = soft_nms(
+            boxes, regions.scores, sigma=self.soft_nms_sigma, threshold=threshold, count=count
+        )
+        regions = regions[kept]
+        regions.scores = scores
+        return regions[scores > self.score_threshold]
 
     def _caption(
         self, maps: Tensor, instances: list[Instances], objects: Objects
