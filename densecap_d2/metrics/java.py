@@ -33,7 +33,8 @@ def java_command(user: str) -> list[str]:
         if not (java := shutil.which("java", path=os.pathsep.join(places))):
             raise JavaError(f"{user} needs a Java runtime, and none was found. {JAVA_CURE}")
     # The language decides how Java writes numbers and lowers letters.
-    return [java, "-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US"]
+    language = ["-Duser.language=en", "-Duser.country=US"]
+    return [java, "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8", *language]
 
 
 def run_java(user: str, arguments: Sequence[str], *, text: str = "", timeout: float) -> str:

@@ -2,26 +2,29 @@
 
 import contextlib
 import queue
+import re
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import IO, Self
 
 from ..errors import JavaError
-from .java import JAVA_CURE, find_jar, java_command
+from .java import JAVA_CURE, find_jar, java_command, run_java
 
 Pair = tuple[str, tuple[str, ...]]  # a caption and its references
 
+_JAR = "meteor/meteor-1.5.jar"
 _PAIRS_A_LINE = 1000
+_PLAIN = re.compile("[a-z0-9 ]*")
 
 
 def find_meteor() -> list[str]:
-    """The command that starts METEOR."""
+    """The command that starts METEOR, for text that has been through `_normalized`."""
     # Its tables are small objects that never die, on which the default collector wastes time.
     memory = ["-Xms1500M", "-Xmx2G", "-Xmn256M", "-XX:+UseSerialGC"]
-    program = [*memory, "-jar", str(find_jar("meteor/meteor-1.5.jar"))]
-    return [*java_command("METEOR"), *program, "-", "-", "-stdio", "-l", "en", "-norm"]
+    program = [*memory, "-jar", str(find_jar(_JAR))]
+    return [*java_command("METEOR"), *program, "-", "-", "-stdio", "-l", "en", "-lower"]
 
 
 class Meteor:
@@ -70,10 +73,9 @@ class Meteor:
             self._process = None
 
     def _statistics(self, pairs: Sequence[Pair]) -> list[str]:
-        lines = [
-            " ||| ".join(["SCORE", *map(_as_field, references or [""]), _as_field(caption)])
-            for caption, references in pairs
-        ]
+        rows = [(*(references or [""]), caption) for caption, references in pairs]
+        fields = _normalized({text for row in rows for text in row}, self._timeout)
+        lines = [" ||| ".join(["SCORE", *map(fields.__getitem__, row)]) for row in rows]
         return self._ask(lines, answers=len(lines))
 
     def _evaluate(self, statistics: Sequence[str]) -> list[float]:
@@ -127,9 +129,21 @@ class Meteor:
         )
 
 
-def _as_field(text: str) -> str:
-    """Keep text from ending its field or its line."""
-    return " ".join(text.replace("|", " ").split())
+def _normalized(texts: Iterable[str], timeout: float) -> dict[str, str]:
+    """What METEOR's `-norm` makes of each text, with nothing left that ends a field or a line.
+
+    That option would take over half of METEOR's time, and leaves plain words as they are. So its
+    normaliser is run by itself, on the other texts alone.
+    """
+    fields = {text: " ".join(text.replace("|", " ").split()) for text in texts}
+    if odd := [text for text, field in fields.items() if not _PLAIN.fullmatch(field)]:
+        program = ["-cp", str(find_jar(_JAR)), "edu.cmu.meteor.util.Normalizer", "en", "true"]
+        asked = "".join(f"{fields[text]}\n" for text in odd)
+        *answers, _ = run_java("METEOR", program, text=asked, timeout=timeout).split("\n")
+        if len(answers) != len(odd):
+            raise JavaError(f"METEOR's normaliser gave {len(answers)} lines for {len(odd)}.")
+        fields.update(zip(odd, map(str.strip, answers), strict=True))
+    return fields
 
 
 def _write(stream: IO[bytes], lines: Sequence[str]) -> None:

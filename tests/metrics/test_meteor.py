@@ -1,7 +1,10 @@
+import random
+import subprocess
+
 import pytest
 
 from densecap_d2 import DenseCapError
-from densecap_d2.metrics import Meteor
+from densecap_d2.metrics import Meteor, find_meteor
 
 DOG = ("a dog runs", ("a cat", "a dog runs"))
 
@@ -21,6 +24,25 @@ def test_a_caption_is_scored_against_its_best_reference_with_stems_and_synonyms(
 def test_odd_text_does_not_shift_the_scores_after_it(meteor, odd):
     scores = meteor.sentence_scores([(odd, ("dog",)), ("dog", (odd,)), ("dog", (odd, "dog")), DOG])
     assert scores == [0, 0, 1, 1]
+
+
+def test_the_scores_are_those_of_the_program_run_on_files_with_its_norm_option(meteor, tmp_path):
+    words = (
+        "a the dog dogs Dog sofa couch 3 3,000 t-shirt shirt man's Mr. dog. ... “dog” café É 犬 - &"
+    )
+    draw = random.Random(0)
+    sides = [
+        [" ".join(draw.choices(words.split()[:known], k=4)) for known in [4, 22] * 200]
+        for _ in range(2)
+    ]
+    paths = [tmp_path / "captions", tmp_path / "references"]
+    for path, texts in zip(paths, sides, strict=True):
+        path.write_text("\n".join(texts), encoding="utf-8")
+    program = find_meteor()[: find_meteor().index("-")]
+    done = subprocess.run([*program, *paths, "-l", "en", "-norm", "-q"], capture_output=True)
+    expected = [float(line) for line in done.stderr.split()]
+    assert len(set(expected)) > 30
+    assert meteor.sentence_scores([(c, (r,)) for c, r in zip(*sides, strict=True)]) == expected
 
 
 def test_a_separator_does_not_split_a_reference(meteor):
