@@ -116,6 +116,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.SECOND_STAGE = CfgNode()
     model.SECOND_STAGE.ENABLED = True
     model.SECOND_STAGE.PASSES = 2  # at inference
+    model.SECOND_STAGE.TRAIN_PASSES = 1  # each after the first learns on the boxes of the last
     model.SECOND_STAGE.WIDTH = 512
     model.SECOND_STAGE.POOLER_RESOLUTION = 5
 
@@ -140,6 +141,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # Clip the norm of all gradients together. 0: do not.
     cfg.SOLVER.MAX_GRADIENT_NORM = 0.0
     cfg.SOLVER.CHECKPOINTS_KEPT = 2
+    cfg.SOLVER.CPU_BFLOAT16 = False  # mixed precision, on a CPU that has the instructions
 
     cfg.TEST.BEAM_SIZE = 1
     # In the second round of NMS, a kept box scales others' scores by exp(-IoU^2 / this). 0: not.

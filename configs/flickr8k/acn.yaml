@@ -39,6 +39,7 @@ INPUT:
   MAX_SIZE_TEST: 280
   RANDOM_FLIP: none  # it would double the cache
 SOLVER:
+  CPU_BFLOAT16: True
   IMS_PER_BATCH: 12
   BASE_LR: 0.002
   WARMUP_ITERS: 100

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=positive, metavar="N", help="the most regions to keep of an image")
     add("--pictures", action="store_true", help="also draw each image with its ten best captions")
     add("--every", type=_number, default=1.0, metavar="SECONDS", help="of video; 0: every frame")
-    add("--precision", choices=PRECISIONS, default="float32", help="int8: CPU; bfloat16: CUDA")
+    add("--precision", choices=PRECISIONS, default="float32", help="int8 is for a CPU")
     add("--batch-size", type=positive, default=4, metavar="N")
 
 

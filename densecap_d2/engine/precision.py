@@ -1,9 +1,10 @@
-"""Cheaper arithmetic for inference."""
+"""Cheaper arithmetic."""
 
 import warnings
 from contextlib import AbstractContextManager
 
 import torch
+from detectron2.engine import SimpleTrainer
 from torch import nn
 
 from ..errors import InputError
@@ -14,13 +15,25 @@ PRECISIONS = ("float32", "int8", "bfloat16")
 _MIN_WEIGHTS = 2**17  # in a smaller layer, rounding the input costs what the product saves
 
 
+def cpu_has_bfloat16() -> bool:
+    """Without instructions of its own, bfloat16 is several times slower than float32."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+class Bfloat16Loop(SimpleTrainer):
+    """detectron2's `AMPTrainer` needs CUDA. bfloat16 has float32's range, so no loss is scaled."""
+
+    def run_step(self) -> None:
+        with torch.autocast("cpu", torch.bfloat16):
+            super().run_step()
+
+
 def set_precision(model: Captioner, precision: str) -> AbstractContextManager[object]:
     """Returns the context to run the model in. After "int8" it cannot be trained or saved."""
-    needs = {"float32": model.device.type, "int8": "cpu", "bfloat16": "cuda"}
-    if needs.get(precision) != model.device.type:
+    if precision not in PRECISIONS or (precision == "int8" and model.device.type != "cpu"):
         raise InputError(
             f'The precision is "{precision}" and the device {model.device}. '
-            'Use "float32"; "int8" on a CPU; or "bfloat16" on CUDA.'
+            'Use "float32", "bfloat16", or on a CPU "int8".'
         )
     if precision == "int8":
         _quantize(model)

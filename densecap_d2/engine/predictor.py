@@ -50,7 +50,7 @@ class CaptionPredictor:
             device: by default the `cfg`'s, which from `get_config` is the best present.
             threshold, top_k: the lowest score and the most regions to keep. By default all that
                 the model's config asks for, which is what scoring needs.
-            precision: or "int8" on a CPU, or "bfloat16" on CUDA. They change the results a little.
+            precision: or "bfloat16", or on a CPU "int8". They change the results a little.
         """
         if batch_size < 1 or (top_k is not None and top_k < 1):
             raise InputError("batch_size and top_k must be at least 1.")

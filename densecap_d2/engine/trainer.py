@@ -35,6 +35,7 @@ from .checkpoints import AtomicCheckpointer
 from .context import StorePlan, datasets_with_objects
 from .distributed import share_batch_statistics
 from .hooks import SaveCheckpoints, SaveOnSignal, SeedEachStep
+from .precision import Bfloat16Loop, cpu_has_bfloat16
 from .resampling import WatchResampling
 from .samples import SampleWriter
 from .solver import build_optimizer
@@ -45,7 +46,7 @@ logger = logging.getLogger(__name__)
 
 
 def fit_to_machine(cfg: CfgNode) -> CfgNode:
-    """A copy of `cfg` that uses the CPU where there is no GPU, and then no mixed precision."""
+    """A copy of `cfg` that uses the CPU where there is no GPU, and no precision that it lacks."""
     cfg = cfg.clone()
     cfg.defrost()
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
@@ -53,6 +54,11 @@ def fit_to_machine(cfg: CfgNode) -> CfgNode:
         cfg.MODEL.DEVICE = "cpu"
     if not cfg.MODEL.DEVICE.startswith("cuda"):
         cfg.SOLVER.AMP.ENABLED = False
+    if cfg.MODEL.DEVICE != "cpu":
+        cfg.SOLVER.CPU_BFLOAT16 = False
+    elif cfg.SOLVER.CPU_BFLOAT16 and not cpu_has_bfloat16():
+        logger.info("This CPU has no bfloat16 instructions, so it trains in float32.")
+        cfg.SOLVER.CPU_BFLOAT16 = False
     return cfg
 
 
@@ -74,6 +80,7 @@ class CaptionTrainer(DefaultTrainer):
         self._captioner = model = self.build_model(cfg)
         optimizer = self.build_optimizer(cfg, model)
         loop = AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer
+        loop = Bfloat16Loop if cfg.SOLVER.CPU_BFLOAT16 else loop
         self._trainer = loop(model, self.build_train_loader(cfg), optimizer)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = AtomicCheckpointer(model, cfg.OUTPUT_DIR, trainer=self)

@@ -2,7 +2,7 @@ from .attention import KeyValueCache, MultiHeadAttention
 from .criss_cross import CrissCrossAttention
 from .deformable import DeformableConv
 from .dilated_context import DilatedContext
-from .folded_norm import speed_up_convolutions
+from .folded_norm import speed_up_layers
 from .kernels import Conv2d, Linear, linear
 from .maps import ChannelNorm, ConvBlock, ImageSizes, inside_images, mean_inside
 from .roi_align import pool_regions
@@ -28,5 +28,5 @@ __all__ = [
     "pool_regions",
     "sine_positions",
     "soft_nms",
-    "speed_up_convolutions",
+    "speed_up_layers",
 ]

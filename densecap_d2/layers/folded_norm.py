@@ -3,7 +3,7 @@
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from torch import Tensor, nn
 
-from .kernels import convolve
+from .kernels import Linear, convolve
 
 
 class _FoldedConv(Conv2d):
@@ -20,11 +20,13 @@ class _FoldedConv(Conv2d):
         return maps if self.activation is None else self.activation(maps)
 
 
-def speed_up_convolutions(network: nn.Module) -> None:
-    """Give detectron2's convolutions `convolve`, and fold their frozen norms into them.
+def speed_up_layers(network: nn.Module) -> None:
+    """Give a library's layers our kernels, and fold frozen norms into detectron2's convolutions.
 
     The tensors and their names stay as they are, so it can still be trained and saved.
     """
     for module in network.modules():
         if type(module) is Conv2d:
             module.__class__ = _FoldedConv
+        elif type(module) is nn.Linear:
+            module.__class__ = Linear

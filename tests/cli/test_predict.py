@@ -71,7 +71,8 @@ def test_paths_arrays_and_pil_images_give_what_default_predictor_does(demo_run, 
             predictor(image, boxes)
 
 
-def test_int8_changes_the_results_but_only_a_little(demo_run, scenes_folder, monkeypatch):
+@pytest.mark.parametrize("cheap", ["int8", "bfloat16"])
+def test_less_precision_changes_the_results_a_little(cheap, demo_run, scenes_folder, monkeypatch):
     monkeypatch.setattr(precision, "_MIN_WEIGHTS", 1000)
     path, boxes = scenes_folder / "0.png", [[10 * n, 8 * n, 30, 30] for n in range(10)]
     scores = [
@@ -79,11 +80,11 @@ def test_int8_changes_the_results_but_only_a_little(demo_run, scenes_folder, mon
             region["score"]
             for region in CaptionPredictor(demo_run[0], device="cpu", precision=name)(path, boxes)
         ]
-        for name in ("float32", "int8")
+        for name in ("float32", cheap)
     ]
     assert 0 < np.median(np.abs(np.subtract(*scores))) < 0.02
-    with pytest.raises(DenseCapError, match="on CUDA"):
-        CaptionPredictor(demo_run[0], device="cpu", precision="bfloat16")
+    with pytest.raises(DenseCapError, match="float16"):
+        CaptionPredictor(demo_run[0], precision="float16")
 
 
 def test_a_folder_gives_distinct_ids_and_a_bad_file_is_named_and_skipped(predict, photos, capsys):

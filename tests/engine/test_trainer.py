@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from densecap_d2 import CaptionTrainer, DenseCapError, register_dense_captions
 from densecap_d2.engine.trainer import fit_to_machine
 
-from ..helpers import tiny_config, tiny_model, train, write_json
+from ..helpers import ACN, tiny_config, tiny_model, train, write_json
 
 pytestmark = pytest.mark.usefixtures("tiny_scenes")
 DVFH = {"MODEL.DVFH.ENABLED": True, "MODEL.DVFH.WARMUP_ITERS": 1, "MODEL.DVFH.QUANTILE": 0.3}
@@ -50,6 +50,21 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, optimi
     torch.testing.assert_close(*ends, atol=1e-5, rtol=0)
     assert ends[0]["roi_heads.resampler.tally"][2] > 0
     assert len(list((tmp_path / "whole").glob("model_0*.pth"))) == 2
+
+
+@pytest.mark.parametrize("name", ["scenes/etdc.yaml", ACN])
+@pytest.mark.parametrize(("able", "used"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_a_cpu_trains_in_bfloat16_only_if_it_is_able(tmp_path, monkeypatch, name, able, used):
+    monkeypatch.setattr("densecap_d2.engine.trainer.cpu_has_bfloat16", lambda: able)
+    options = {"OUTPUT_DIR": str(tmp_path), "SOLVER.CPU_BFLOAT16": True, "SOLVER.MAX_ITER": 2}
+    options["DATASETS.TRAIN"] = ("tiny_captions" if name == ACN else "tiny",)
+    trainer, seen = CaptionTrainer(tiny_config(options, name)), set()
+    for layer in trainer.model.parts(torch.nn.Linear):
+        layer.register_forward_hook(lambda layer, inputs, output: seen.add(output.dtype))
+    trainer.train()
+    assert seen == {used}
+    saved = weights(tmp_path / "model_final.pth").values()
+    assert all(t.dtype != torch.bfloat16 and t.isfinite().all() for t in saved)
 
 
 def test_a_run_without_a_seed_resumes_with_the_one_that_it_drew(tmp_path):

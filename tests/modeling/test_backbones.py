@@ -65,7 +65,8 @@ def test_cached_features_equal_computed_ones_and_follow_pixels_and_weights(tmp_p
     images, sizes = torch.randn(2, 3, 64, 64), [(64, 64), (40, 64)]
     computed = frozen(images, sizes)
     folder = frozen.cache_in(tmp_path)
-    first = frozen(images, sizes)
+    with torch.autocast("cpu", torch.bfloat16):  # which must not reach the entries
+        first = frozen(images, sizes)
     torch.testing.assert_close(first, computed, atol=1e-3, rtol=1e-3)
 
     calls = []

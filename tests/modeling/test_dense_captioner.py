@@ -16,6 +16,7 @@ VARIANTS = {
         "MODEL.ETDC.BOX_GEOMETRY": False,
     },
     "beam": {"TEST.BEAM_SIZE": 3},
+    "cascade": {"MODEL.SECOND_STAGE.TRAIN_PASSES": 2},
     "objects": CONTEXT | {"MODEL.DVFH.ENABLED": True, "MODEL.DVFH.WARMUP_ITERS": 0},
 }
 each_variant = pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
@@ -77,10 +78,6 @@ def test_without_the_second_stage_the_loss_has_the_three_terms_of_eq_10(storage)
 @each_variant
 def test_training_and_prediction_run_under_autocast(options, storage):
     model = tiny_model(options)
-    # A CPU has no bfloat16 kernel for the NMS in detectron2's RPN, as a GPU has.
-    model.proposal_generator.rpn_head.register_forward_hook(
-        lambda module, inputs, outputs: [[level.float() for level in part] for part in outputs]
-    )
     with torch.autocast("cpu", torch.bfloat16):
         loss = sum(model.train()([image(["a red ring", "a star"])]).values())
         found = model.eval()([image()])[0]["instances"]
@@ -156,3 +153,16 @@ def test_each_kind_of_trunk_trains_and_predicts_on_odd_sizes(options, storage):
     batch = [image(["a ring"], size=(67, 45)), image(["a star"], size=(33, 99))]
     assert sum(model(batch).values()).isfinite()
     assert all(len(output["instances"]) for output in model.eval()(batch))
+
+
+def test_a_later_training_pass_learns_on_the_boxes_that_the_last_has_refined():
+    stage = tiny_model({"MODEL.SECOND_STAGE.TRAIN_PASSES": 2}).roi_heads.second_stage
+    # Every pass moves a box to the right by a quarter of its width, and scores it 0.5.
+    stage.predictor.weight.data.zero_()
+    stage.predictor.bias.data = torch.tensor([0, stage.transform.weights[0] / 4, 0, 0, 0])
+    start, true = Boxes(torch.tensor([[0.0, 0, 20, 20]])), Boxes(torch.tensor([[5.0, 0, 25, 20]]))
+    sampled = Instances((64, 64), proposal_boxes=start, gt_boxes=true, gt_classes=torch.zeros(1))
+    losses = stage.losses(torch.randn(1, 8, 8, 8), [sampled], [Instances((64, 64), gt_boxes=true)])
+    # The first lands on the true box, and the second overshoots to a GIoU of 15 / 25.
+    assert losses["loss_box_reg"].item() == pytest.approx(2 * (0 + 0.4) / 2**0.5, abs=1e-5)
+    assert losses["loss_box_score"].item() == pytest.approx(2 * 0.693147 / 2**0.5, abs=1e-5)

@@ -16,6 +16,8 @@ from unittest import mock
 
 import torch
 
+from densecap_d2.layers import linear
+
 Figures = dict[str, Any]
 
 
@@ -57,9 +59,10 @@ def stage_shares(work: Callable[[], object], stages: Mapping[str, tuple[object, 
 
 
 def matrix_product_rate(device: str, repeats: int) -> float:
-    """Floating-point operations a second."""
+    """Floating-point operations a second, by the faster of BLAS and oneDNN."""
     matrix = torch.randn(2048, 2048, device=device)
-    return 2 * 2048**3 / median_seconds(lambda: matrix @ matrix, repeats)
+    kernels = (lambda: matrix @ matrix, torch.no_grad()(lambda: linear(matrix, matrix)))
+    return 2 * 2048**3 / min(median_seconds(kernel, repeats) for kernel in kernels)
 
 
 def peak_mib() -> float:

@@ -73,10 +73,12 @@ class FrozenTrunk(Backbone):
         try:
             stored = safetensors.torch.load_file(path)
         except (FileNotFoundError, SafetensorError):
-            stored = {
-                name: found.permute(0, 2, 3, 1).half().contiguous()
-                for name, found in self.trunk(image).items()
-            }
+            # Runs of every precision share the entry.
+            with torch.autocast(image.device.type, enabled=False):
+                stored = {
+                    name: found.permute(0, 2, 3, 1).half().contiguous()
+                    for name, found in self.trunk(image).items()
+                }
             with write_atomically(path, sync=False) as stream:
                 stream.write(safetensors.torch.save(stored))
         return {name: found.to(image).permute(0, 3, 1, 2) for name, found in stored.items()}

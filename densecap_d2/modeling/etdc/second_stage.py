@@ -21,6 +21,7 @@ _WORTHLESS_IOU, _PERFECT_IOU = 0.4, 0.85
 # To move an edge outwards, the stage must see beyond it: by this share of the box on every side.
 _MARGIN = 0.2
 _BOX_LOSS_WEIGHT = 2.0
+_REFINED_FOREGROUND_IOU = 0.5  # as in Cascade R-CNN, a later pass asks more of its input
 
 
 class SecondStage(nn.Module):
@@ -33,12 +34,14 @@ class SecondStage(nn.Module):
         width: int,
         box_weights: Sequence[float],
         passes: int = 1,
+        train_passes: int = 1,
     ) -> None:
         super().__init__()
         self.features = RegionFeatures(
             shape=shape, resolution=resolution, width=width, geometry=True, margin=_MARGIN
         )
         self.passes = passes
+        self.train_passes = train_passes
         self.hidden = nn.Sequential(nn.ReLU(), nn.Linear(width, width), nn.ReLU())
         self.predictor = nn.Linear(width, 5)
         nn.init.normal_(self.predictor.weight, std=0.001)
@@ -53,6 +56,7 @@ class SecondStage(nn.Module):
             "width": cfg.MODEL.SECOND_STAGE.WIDTH,
             "box_weights": cfg.MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS,
             "passes": cfg.MODEL.SECOND_STAGE.PASSES,
+            "train_passes": cfg.MODEL.SECOND_STAGE.TRAIN_PASSES,
         }
 
     def forward(
@@ -70,10 +74,7 @@ class SecondStage(nn.Module):
         counts = [len(some) for some in boxes]
         for _ in range(max(self.passes, 1)):
             logits, refined = self(maps, boxes, image_sizes)
-            boxes = [
-                some.clamp(min=0).minimum(some.new_tensor([width, height, width, height]))
-                for some, (height, width) in zip(refined.split(counts), image_sizes, strict=True)
-            ]
+            boxes = _clipped(refined.split(counts), image_sizes)
         return logits.split(counts), boxes
 
     def losses(
@@ -84,20 +85,44 @@ class SecondStage(nn.Module):
             sampled: from `ROIHeads.label_and_sample_proposals`; class 0 is the foreground.
         """
         boxes = [some.proposal_boxes.tensor for some in sampled]
-        logits, refined = self(maps, boxes, [some.image_size for some in sampled])
-
-        pairs = zip(refined.detach().split([len(some) for some in boxes]), truth, strict=True)
-        overlaps = [pairwise_iou(Boxes(some), true.gt_boxes) for some, true in pairs]
-        best = torch.cat([F.pad(iou, (0, 1)).amax(1) for iou in overlaps])  # 0 with no true box
-        worth = ((best - _WORTHLESS_IOU) / (_PERFECT_IOU - _WORTHLESS_IOU)).clamp(0, 1)
-        score_loss = F.binary_cross_entropy_with_logits(logits, worth, reduction="sum")
-
+        counts, sizes = [len(some) for some in boxes], [some.image_size for some in sampled]
         foreground = torch.cat([some.gt_classes for some in sampled]) == 0
         matched = torch.cat(
             [(s.gt_boxes if s.has("gt_boxes") else s.proposal_boxes).tensor for s in sampled]
         )
-        box_loss = giou_loss(refined[foreground], matched[foreground], reduction="sum")
+        score_losses, box_losses = [], []
+        for _ in range(max(self.train_passes, 1)):
+            logits, refined = self(maps, boxes, sizes)
+            box_loss = giou_loss(refined[foreground], matched[foreground], reduction="sum")
+            box_losses.append(_BOX_LOSS_WEIGHT * box_loss / foreground.sum().clamp(min=1))
+
+            best, matched = _closest(refined.detach().split(counts), truth)
+            worth = ((best - _WORTHLESS_IOU) / (_PERFECT_IOU - _WORTHLESS_IOU)).clamp(0, 1)
+            score_loss = F.binary_cross_entropy_with_logits(logits, worth, reduction="sum")
+            score_losses.append(score_loss / max(len(logits), 1))
+
+            boxes = _clipped(refined.detach().split(counts), sizes)
+            foreground = best >= _REFINED_FOREGROUND_IOU
+        scale = len(box_losses) ** -0.5
         return {
-            "loss_box_score": score_loss / max(len(logits), 1),
-            "loss_box_reg": _BOX_LOSS_WEIGHT * box_loss / foreground.sum().clamp(min=1),
+            "loss_box_score": scale * torch.stack(score_losses).sum(),
+            "loss_box_reg": scale * torch.stack(box_losses).sum(),
         }
+
+
+def _clipped(boxes: Sequence[Tensor], image_sizes: ImageSizes) -> list[Tensor]:
+    return [
+        some.clamp(min=0).minimum(some.new_tensor([width, height, width, height]))
+        for some, (height, width) in zip(boxes, image_sizes, strict=True)
+    ]
+
+
+def _closest(boxes: Sequence[Tensor], truth: Sequence[Instances]) -> tuple[Tensor, Tensor]:
+    """For the boxes of all images: the highest IoU with a true box (N,), and that box (N, 4)."""
+    overlaps, closest = [], []
+    for some, true in zip(boxes, truth, strict=True):
+        candidates = F.pad(true.gt_boxes.tensor, (0, 0, 0, 1))  # an image may have no true box
+        best, index = pairwise_iou(Boxes(some), Boxes(candidates)).max(1)
+        overlaps.append(best)
+        closest.append(candidates[index])
+    return torch.cat(overlaps), torch.cat(closest)

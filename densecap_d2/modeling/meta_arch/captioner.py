@@ -10,7 +10,7 @@ from detectron2.structures import ImageList
 from torch import Tensor, nn
 
 from ...errors import WeightsError
-from ...layers import speed_up_convolutions
+from ...layers import speed_up_layers
 from ..backbone import BackboneOnTrunk
 from ..public_trunk import fetch_public_trunks
 from ..weight_check import WeightCheck, settings_of
@@ -55,7 +55,7 @@ class Captioner(nn.Module):
         """
         super().__init__()
         self.backbone = backbone
-        speed_up_convolutions(backbone)
+        speed_up_layers(backbone)
         self.weight_check = WeightCheck(self, settings or {})
         self._register_load_state_dict_pre_hook(fetch_public_trunks, with_module=True)
         for name, values in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):

@@ -4,10 +4,11 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, build_proposal_generator, build_roi_heads
+from detectron2.modeling.proposal_generator import RPN
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
-from ...layers import speed_up_convolutions
+from ...layers import speed_up_layers
 from ...structures import ObjectContext
 from ..etdc import ETDCROIHeads
 from ..etdc.phrase_scores import IndexedRegions
@@ -54,7 +55,9 @@ class DenseCaptioner(Captioner):
         """
         super().__init__(**common)
         self.proposal_generator = proposal_generator
-        speed_up_convolutions(proposal_generator)
+        speed_up_layers(proposal_generator)
+        if isinstance(proposal_generator, RPN):
+            proposal_generator.rpn_head.register_forward_hook(_in_float32)
         self.roi_heads = roi_heads
         self.extractor = extractor
 
@@ -153,6 +156,11 @@ class DenseCaptioner(Captioner):
                 given = self.extractor(x["image"], given)
             objects.append(given.to(self.device))
         return objects
+
+
+def _in_float32(head: nn.Module, maps: Any, outputs: Any) -> list[list[Tensor]]:
+    """Under autocast a CPU has no kernel for the NMS in detectron2's RPN."""
+    return [[level.float() for level in part] for part in outputs]
 
 
 def _output_size(image: Mapping[str, Any]) -> tuple[int, int]:
