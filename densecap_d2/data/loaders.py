@@ -55,6 +55,7 @@ class TrainLoader:
                 f"which {comm.get_world_size()} processes cannot share equally."
             )
         self.first_step = 0
+        self.datasets = datasets
         self.stores = stores
         self.skips = Skips()
         self._images = _Mapped(datasets, stores, mapper)

@@ -107,13 +107,13 @@ class CaptionTrainer(DefaultTrainer):
                 "--resume, or choose another OUTPUT_DIR."
             )
         self._check_evaluation()
+        datasets = self._training_sets()
         if self.start_iter == 0:
             stores = getattr(self.data_loader, "stores", ())
             names = [name for store in stores for name in store.names]
-            start_afresh(cfg, self._captioner, _datasets(cfg, cfg.DATASETS.TRAIN), names)
+            start_afresh(cfg, self._captioner, datasets, names)
         if isinstance(self._captioner, ImageCaptioner) and cfg.MODEL.LSTM.SELF_CRITICAL:
-            datasets = _datasets(cfg, cfg.DATASETS.TRAIN).values()
-            captions = (record["captions"] for records in datasets for record in records)
+            captions = (record["captions"] for records in datasets.values() for record in records)
             self._captioner.self_critical = SelfCriticalLoss(captions)
         for trunk in self._captioner.parts(FrozenTrunk) if cfg.MODEL.TRUNK.CACHE else ():
             logger.info("Features are cached in %s", trunk.cache_in(cache_root() / "features"))
@@ -138,6 +138,12 @@ class CaptionTrainer(DefaultTrainer):
                 "Skipped in the images read: %s.", describe(self.data_loader.skips.by_reason)
             )
         super().after_train()
+
+    def _training_sets(self) -> dict[str, Records]:
+        names = dict.fromkeys(self.cfg.DATASETS.TRAIN)
+        if isinstance(self.data_loader, TrainLoader):  # a subclass may build another
+            return dict(zip(names, self.data_loader.datasets, strict=True))
+        return _datasets(self.cfg, names)
 
     def _check_evaluation(self) -> None:
         """Find now what would otherwise fail after hours of training."""

@@ -14,7 +14,8 @@ class _FoldedConv(Conv2d):
         if isinstance(norm, FrozenBatchNorm2d) and bias is None and cells >= weight[0].numel():
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
             weight = weight * scale[:, None, None, None]
-            norm, bias = None, norm.bias - norm.running_mean * scale
+            bias = norm.bias - norm.running_mean * scale
+            norm = None
         maps = convolve(self, maps, weight, bias)
         maps = maps if norm is None else norm(maps)
         return maps if self.activation is None else self.activation(maps)

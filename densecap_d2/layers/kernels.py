@@ -5,14 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_input
 
-_MANY_WEIGHTS = 2**17  # below this, setting oneDNN up costs more than it saves
+# With fewer weights and fewer products than these, setting oneDNN up costs more than it saves.
+_MANY_WEIGHTS, _MANY_PRODUCTS = 2**17, 2**24
 _MANY_CHANNELS = 64  # below this, copying the patches costs more than it saves
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`. On the hundred rows of a decoding step, oneDNN is up to twice as fast as BLAS."""
-    if weight.numel() >= _MANY_WEIGHTS and not torch.is_grad_enabled() and _suits_onednn(rows):
+    large = weight.numel() >= _MANY_WEIGHTS or rows.numel() * len(weight) >= _MANY_PRODUCTS
+    if large and not torch.is_grad_enabled() and _suits_onednn(rows):
         product = getattr(torch.ops.mkldnn, "_linear_pointwise", None)  # `torch.compile`'s kernel
         if product is not None:
             return product(rows.contiguous(), weight, bias, "none", [], "")
@@ -60,7 +63,7 @@ class _Conv3x3(torch.autograd.Function):
             patches = padded.unfold(0, 3, 1).unfold(1, 3, 1).permute(0, 1, 3, 4, 2)
             total.addmm_(gradient.flatten(1), patches.reshape(-1, total.shape[1]))
         return (
-            nn.grad.conv2d_input(maps.shape, weight, upstream, padding=1) if for_maps else None,
+            conv2d_input(maps.shape, weight, upstream, padding=1) if for_maps else None,
             total.view(len(weight), 3, 3, -1).permute(0, 3, 1, 2),
             upstream.sum((0, 2, 3)) if for_bias else None,
         )

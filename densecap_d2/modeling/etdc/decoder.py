@@ -117,7 +117,7 @@ class Decoder(nn.Module):
 
     def beside(self, tokens: Tensor, regions: Regions) -> Regions:
         """Fix what TCM reads of the other regions to the captions `tokens` (N, L)."""
-        return replace(regions, fixed=self.run(tokens, regions)[1])
+        return replace(regions, fixed=self.run(tokens, regions, only_deltas=True)[1])
 
     def tcm_weights(self, tokens: Tensor, regions: Regions) -> list[Tensor]:
         """For each layer (B, L, R, R): how much each region reads each other at each position."""
@@ -132,6 +132,7 @@ class Decoder(nn.Module):
         regions: Regions,
         caches: Sequence[KeyValueCache] | None = None,
         start: int = 0,
+        only_deltas: bool = False,
     ) -> tuple[Tensor, list[Tensor]]:
         """The states of `tokens`, which stand from position `start` on, and each layer's delta."""
         stop = start + tokens.shape[1]
@@ -140,6 +141,8 @@ class Decoder(nn.Module):
         deltas = []
         for index, layer in enumerate(self._layers):
             deltas.append(layer.read_own_words(words, caches[index] if caches else None))
+            if only_deltas and len(deltas) == len(self._layers):
+                break
             fixed = regions.fixed[index][:, start:stop] if regions.fixed else None
             y = layer.read_neighbours(deltas[-1], regions.neighbourhood, fixed)
             words = layer.read_image(y, regions.visual[index], regions.present)
