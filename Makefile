@@ -5,8 +5,16 @@ export PYTHONNOUSERSITE := 1
 
 .PHONY: demo test lint env
 
+# Through the environment, so that neither make nor the shell reads a folder's name as code.
+unexport IMAGES
+export DEMO_IMAGES := $(value IMAGES)
+
 demo: env
+ifeq ($(DEMO_IMAGES),)
 	$(BIN)/python tools/train_net.py --config-file configs/scenes/etdc.yaml --resume
+else
+	$(BIN)/densecap predict --output output/photos --pictures -- "$$DEMO_IMAGES"
+endif
 
 test: lint
 	$(BIN)/python -m pytest

@@ -19,7 +19,7 @@ setup(
         *(".".join(["densecap_d2", *folder.parts]) for folder in CONFIG_FOLDERS),
     ],
     package_dir={"densecap_d2": "densecap_d2", "densecap_d2.configs": "configs"},
-    package_data={"": ["*.yaml", "*.html", "py.typed"]},
+    package_data={"": ["*.yaml", "*.html", "py.typed"], "densecap_d2": ["starter/*"]},
     # detectron2 is needed too. It is not on PyPI, so it cannot be listed: see docs/install.md.
     install_requires=[
         "torch>=2.4",

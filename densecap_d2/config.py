@@ -15,6 +15,8 @@ from .errors import InputError, MissingFileError
 from .files import StrPath, require
 from .weights_file import as_checkpoint
 
+STARTER = "starter"
+
 # iopath 0.1.9, which detectron2 asks for, prints a traceback from its unused telemetry at the first
 # file that it opens.
 if hasattr(PathManager, "set_logging"):
@@ -156,11 +158,12 @@ def get_config(name: StrPath) -> CfgNode:
 
     Args:
         name: a config file; a packaged config such as "flickr8k/etdc.yaml"; or a model, whose
-            weights become `MODEL.WEIGHTS`: an export, a run's folder, or a checkpoint in it.
+            weights become `MODEL.WEIGHTS`: an export, a run's folder, a checkpoint in it, or
+            "starter" for the one in the package. A folder of that name is "./starter".
     """
     cfg = get_cfg()
     add_densecap_config(cfg)
-    path = Path(name)
+    path = Path(__file__).with_name(STARTER) if name == STARTER else Path(name)
     if path.is_dir() or path.suffix in (".pth", ".safetensors"):
         _merge_model(cfg, path)
     else:

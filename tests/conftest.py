@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib.cbook
 import pytest
 import torch
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.events import EventStorage
+from huggingface_hub import hf_hub_download
 from hypothesis import HealthCheck, settings
 
 from densecap_d2 import register_dense_captions, register_image_captions
@@ -121,6 +123,20 @@ def acn_run(tmp_path_factory, scenes_folder):
     options = {"DATASETS.TRAIN": (str(scenes_folder / "captions.json"),), "OUTPUT_DIR": str(folder)}
     train(tiny_config(options | {"SOLVER.MAX_ITER": 80, "SOLVER.BASE_LR": 0.02}, ACN))
     return folder
+
+
+@pytest.fixture(scope="session")
+def starter_trunk():
+    """The folder of the starter's trunk, in the hub's cache."""
+    return Path(hf_hub_download("facebook/dinov2-small", "model.safetensors")).parent
+
+
+@pytest.fixture
+def portrait(tmp_path):
+    """A public-domain photograph of Grace Hopper, 512 x 600, as photos/photo.jpg."""
+    (tmp_path / "photos").mkdir()
+    sample = matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
+    return Path(shutil.copy(sample, tmp_path / "photos" / "photo.jpg"))
 
 
 @pytest.fixture

@@ -12,18 +12,19 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/predicting.md"])
-def test_the_examples_on_the_demos_model_run(page, demo_run, scenes_folder, tmp_path, monkeypatch):
+@pytest.mark.usefixtures("starter_trunk")
+def test_the_examples_run(page, demo_run, portrait, tmp_path, monkeypatch):
     (tmp_path / "output").mkdir()
     (tmp_path / "output" / "demo").symlink_to(demo_run[0])
-    shutil.copy(scenes_folder / "0.png", tmp_path / "photo.jpg")
+    shutil.copy(portrait, tmp_path)
     monkeypatch.chdir(tmp_path)
     text = (ROOT / page).read_text(encoding="utf-8")
     programs = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    commands = re.findall(r"densecap (\w+ photo\.jpg [^\[\n]*)", text)
+    commands = re.findall(r"^(?:\.conda/bin/)?densecap ([^\[\n]*)", text, re.MULTILINE)
     assert programs
     for program in programs:
         exec(program, {})
-    assert [main(shlex.split(command)) for command in commands] == [0]
+    assert {main(shlex.split(command, comments=True)) for command in commands} == {0}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

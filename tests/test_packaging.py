@@ -5,10 +5,13 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 import yaml
 
 from .helpers import ROOT, tiny_arguments
 
+OFFLINE = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
+WHERE = "import importlib.util as u; print(u.find_spec('densecap_d2').origin)"
 WATCHED_IMPORT = """
 import sys
 import detectron2.engine, detectron2.evaluation, matplotlib.figure, torch.utils.tensorboard
@@ -34,14 +37,30 @@ def test_importing_reads_no_file_and_no_network():
     assert run(sys.executable, "-c", WATCHED_IMPORT).strip() == "[]"
 
 
-def test_the_installed_wheel_trains_and_predicts_far_from_the_checkout(scenes_folder, tmp_path):
+def as_wheel(source):
+    run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--wheel-dir", source / "dist", source)
+    return next(source.glob("dist/*.whl"))
+
+
+def as_git_url(source):
+    shutil.copy(ROOT / ".gitignore", source)
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "all"]):
+        run(*git, *words)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("packed", [as_wheel, as_git_url])
+@pytest.mark.usefixtures("starter_trunk")
+def test_the_installed_package_trains_and_predicts_far_from_the_checkout(
+    packed, scenes_folder, portrait, tmp_path
+):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("densecap_d2", "configs"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.py", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
-    offline = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
-    run(sys.executable, "-m", "pip", "install", *offline, "--target", site, source)
+    run(sys.executable, "-m", "pip", "install", *OFFLINE, "--target", site, packed(source))
     shutil.rmtree(source)
     configs = [
         {p.relative_to(top) for p in top.glob("configs/**/*.yaml")}
@@ -52,10 +71,11 @@ def test_the_installed_wheel_trains_and_predicts_far_from_the_checkout(scenes_fo
     there = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     options = {"DATASETS.TRAIN": scenes_folder / "regions.json", "OUTPUT_DIR": "run"}
     run(site / "bin" / "densecap", "train", *tiny_arguments(options), **there)
-    flags = ["--model", "run", "--output", "out", "--top-k", 2]
-    run(site / "bin" / "densecap", "predict", scenes_folder / "0.png", *flags, **there)
+    assert (tmp_path / "run" / "model_final.pth").exists()
+    run(site / "bin" / "densecap", "predict", portrait, "--output", "out", "--top-k", 2, **there)
     assert len(json.loads((tmp_path / "out" / "predictions.json").read_text())) == 2
-    assert (site / "densecap_d2" / "visualization" / "report.html").exists()
+    # Or the checkout's package would have answered.
+    assert str(site) in run(sys.executable, "-c", WHERE, **there)
 
 
 def test_the_bootstrap_reads_the_environment_file_as_conda_does():

@@ -11,6 +11,7 @@ from benchmarks import files, models, trained
 
 from densecap_d2 import DenseCapError
 from densecap_d2.cli.common import add_config_arguments, positive, start_logging
+from densecap_d2.config import STARTER
 from densecap_d2.engine.precision import PRECISIONS
 
 JOBS = {
@@ -42,7 +43,7 @@ def main() -> int:
             add("--images", type=positive, default=5_000 if name == "scoring" else 108_077)
             add("--phrases", type=Path, metavar="FILE", help="real phrases, one a line")
         elif name in ("predict", "search"):
-            add("--model", required=True, metavar="DIR")
+            add("--model", default=STARTER, metavar="DIR")
             add("--dataset", default="flickr8k_regions_val", help="a name, or an annotation file")
         elif name != "deformable":
             add_config_arguments(options, default="visual_genome/etdc.yaml")

@@ -11,7 +11,7 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from ..config import get_config
+from ..config import STARTER, get_config
 from ..engine.predictor import usable_device
 from ..errors import DenseCapError, InputError
 from ..files import require
@@ -43,7 +43,12 @@ def add_config_arguments(parser: argparse.ArgumentParser, default: str | None = 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, metavar="DIR", help="an exported model, a run, or a checkpoint")
+    add(
+        "--model",
+        default=STARTER,
+        metavar="DIR",
+        help="an export or a run; default: starter",
+    )
     add("--trunk", metavar="DIR", help="the model's public trunk, in place of downloading it")
     add("--device", help="such as cpu or cuda:1; default: the best present")
 

@@ -41,7 +41,7 @@ def is_video(path: str) -> bool:
 def find_sources(inputs: Sequence[str], *, videos: bool) -> list[Source]:
     """The files that are named, whatever they are; and the images at any depth in the folders."""
     paths: dict[str, str] = {}
-    for named in inputs:
+    for named in map(_without_tilde, inputs):
         for path in _walk(named, videos) if os.path.isdir(named) else [named]:
             paths.setdefault(os.path.abspath(path), path)
     if not any(map(os.path.exists, paths)):
@@ -50,6 +50,11 @@ def find_sources(inputs: Sequence[str], *, videos: bool) -> list[Source]:
     root = os.path.commonpath([os.path.dirname(path) for path in paths])
     ids = ids_of_files([Path(path).relative_to(root).as_posix() for path in paths])
     return [Source(*pair) for pair in zip(paths.values(), ids, strict=True)]
+
+
+def _without_tilde(path: str) -> str:
+    """Not every shell expands the one in `make demo IMAGES=~/photos`."""
+    return path if os.path.exists(path) else os.path.expanduser(path)
 
 
 def _walk(folder: str, videos: bool) -> Iterable[str]:

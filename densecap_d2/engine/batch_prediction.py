@@ -17,7 +17,7 @@ from ..data.images import ImageError
 from ..data.media import OUTPUT_MARK, Frame, Source, read_frames
 from ..data.predictions import write_predictions
 from ..files import as_file_name, digest, write_atomically
-from ..visualization import draw_regions
+from ..visualization import draw_regions, without_repeats
 from ..visualization.canvas import fitted
 from .journal import Entry, Journal
 from .predictor import CaptionPredictor
@@ -101,10 +101,8 @@ class BatchPrediction:
 
     def draw_pictures(self) -> None:
         for number, (_, entry) in enumerate(self.entries(), 1):
-            preview, shown = (
-                read_image(self._folder / entry["preview"]),
-                entry["results"][:_REGIONS_DRAWN],
-            )
+            preview, results = read_image(self._folder / entry["preview"]), entry["results"]
+            shown = list(results if self._boxes else without_repeats(results))[:_REGIONS_DRAWN]
             boxes = np.reshape([r["bbox"] for r in shown if "bbox" in r], (-1, 4))
             corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
             corners = corners * max(preview.shape[:2]) / max(entry["width"], entry["height"])

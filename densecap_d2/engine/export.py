@@ -35,7 +35,8 @@ def export_model(cfg: CfgNode, folder: Path, *, small: bool = False) -> None:
     _bring_along(cfg.MODEL.OBJECTS, folder)
     write_weights(folder / "model.safetensors", tensors)
     with write_atomically(folder / "config.yaml") as stream:
-        stream.write(yaml.safe_dump(_portable(yaml.safe_load(cfg.dump()), get_cfg())).encode())
+        values, stock = (yaml.safe_load(some.dump()) for some in (cfg, get_cfg()))
+        stream.write(yaml.safe_dump(_portable(values, stock)).encode())
 
 
 def _shrink(model: Captioner, tensors: dict[str, torch.Tensor]) -> None:
@@ -77,13 +78,13 @@ def _bring_along(objects: CfgNode, folder: Path) -> None:
             objects[key] = f"./{name}"
 
 
-def _portable(values: dict[str, Any], stock: CfgNode) -> dict[str, Any]:
+def _portable(values: dict[str, Any], stock: dict[str, Any]) -> dict[str, Any]:
     """Without detectron2's unchanged keys, of which its versions have different sets."""
     kept = {}
     for key, value in values.items():
         default = stock.get(key, ...)
-        if isinstance(default, CfgNode):
+        if isinstance(default, dict):
             value, default = _portable(value, default), {}
-        if value != (list(default) if isinstance(default, tuple) else default) or key == "VERSION":
+        if value != default or key == "VERSION":
             kept[key] = value
     return kept

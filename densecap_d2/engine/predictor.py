@@ -13,7 +13,7 @@ from detectron2.structures import Boxes, Instances
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from ..config import get_config
+from ..config import STARTER, get_config
 from ..data import CaptionMapper, read_image
 from ..data.images import to_pixels
 from ..data.predictions import output_records
@@ -36,7 +36,7 @@ class CaptionPredictor:
 
     def __init__(
         self,
-        model: StrPath | CfgNode,
+        model: StrPath | CfgNode = STARTER,
         *,
         device: str | None = None,
         threshold: float = 0.0,

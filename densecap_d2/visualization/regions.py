@@ -1,6 +1,7 @@
 """Numbered boxes on the image, and their captions beside it, where none can cover another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +51,28 @@ def draw_regions(
             top += _LINE
         top += _GAP
     return picture
+
+
+def without_repeats(results: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    """Leave out what says again, of much the same place, what an earlier result said.
+
+    Second guesses at a box raise mAP, but they crowd a picture.
+    """
+    said: dict[str, list[Sequence[float]]] = {}
+    for result in results:
+        places = said.setdefault(result["caption"], [])
+        if "bbox" in result:
+            if any(_share_half(result["bbox"], place) for place in places):
+                continue
+            places.append(result["bbox"])
+        yield result
+
+
+def _share_half(one: Sequence[float], other: Sequence[float]) -> bool:
+    """Whether more than half of the smaller box lies in the larger."""
+    starts, sizes = np.hsplit(np.array([one, other]), 2)
+    shared = ((starts + sizes).min(0) - starts.max(0)).clip(min=0).prod()
+    return bool(shared > sizes.prod(1).min() / 2)
 
 
 def _free_corner(box: NDArray[np.float64], taken: list[tuple[float, float]]) -> tuple[float, float]:

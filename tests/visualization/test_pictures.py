@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 
-from densecap_d2.visualization import draw_regions, plot_average_precision, plot_word_histogram
+from densecap_d2.visualization import (
+    draw_regions,
+    plot_average_precision,
+    plot_word_histogram,
+    without_repeats,
+)
 from densecap_d2.visualization.canvas import PALETTE, font, wrap
 
 ODD = ["$\\frac$ 5", "<script>|||", "two\nlines\u2028more", "犬 🐕", "x" * 300, ""]
@@ -47,3 +52,17 @@ def test_plots_show_their_numbers_and_take_any_text(tmp_path):
     figure = plot_word_histogram(["a", ODD[0], "same"], [90, 1, 5], [80, 11, 5])
     assert [label.get_text() for label in figure.axes[1].get_yticklabels()] == [ODD[0]]
     figure.savefig(tmp_path / "words.png")
+
+
+def test_only_the_same_caption_in_the_same_place_is_a_repeat():
+    rows = [
+        ("a man", [0, 0, 10, 10]),
+        ("a man", [2, 2, 4, 4]),  # inside the first
+        ("a hat", [0, 0, 10, 10]),
+        ("a man", [6, 0, 10, 10]),  # 40% in the first
+        ("a man", [9, 0, 10, 10]),  # 70% in the one before
+        ("a man", [30, 30, 10, 10]),
+    ]
+    results = [{"caption": caption, "bbox": box} for caption, box in rows]
+    assert list(without_repeats(results)) == [results[index] for index in (0, 2, 3, 5)]
+    assert list(without_repeats([{"caption": "a park"}])) == [{"caption": "a park"}]
