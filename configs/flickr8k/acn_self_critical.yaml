@@ -4,7 +4,6 @@ MODEL:
   WEIGHTS: output/flickr8k/acn/model_final.pth
   LSTM:
     SELF_CRITICAL: True
-    DROPOUT: 0.0
 SOLVER:
   BASE_LR: 0.0002
   WEIGHT_DECAY: 0.0

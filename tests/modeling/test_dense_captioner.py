@@ -83,6 +83,7 @@ def test_training_and_prediction_run_under_autocast(options, storage):
         found = model.eval()([image()])[0]["instances"]
     loss.backward()
     assert loss.isfinite()
+    assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
     assert found.scores.dtype == found.pred_boxes.tensor.dtype == torch.float32
 
 

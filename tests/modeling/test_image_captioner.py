@@ -73,12 +73,18 @@ def test_each_stage_has_the_mean_loss_of_all_words_and_an_image_is_encoded_once(
 
 
 @pytest.mark.parametrize("rewarded", [False, True])
-def test_every_parameter_gets_a_gradient_even_with_no_caption(rewarded, storage):
+@pytest.mark.parametrize("mixed", [False, True])
+def test_every_parameter_gets_a_gradient_even_with_no_caption(mixed, rewarded, storage):
     model = tiny_model(name=ACN).train()
     model.self_critical = SelfCriticalLoss([["a"], ["b"]]) if rewarded else None
-    sum(model([image(), image()]).values()).backward()
+    autocast = torch.autocast("cpu", torch.bfloat16, enabled=mixed)
+    with autocast:
+        losses = model([image(), image()])
+    sum(losses.values()).backward()
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
-    sum(model([image(["a red ring", "star"]), image(WORDS, size=(48, 80))]).values()).backward()
+    with autocast:
+        losses = model([image(["a red ring", "star"]), image(WORDS, size=(48, 80))])
+    sum(losses.values()).backward()
     assert [name for name, weight in model.named_parameters() if not weight.grad.any()] == []
 
 

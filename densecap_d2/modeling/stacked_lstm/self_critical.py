@@ -46,6 +46,8 @@ class SelfCriticalLoss:
                 ).tokens
                 for search in (sample_search, greedy_search)
             )
+        # Autocast would reuse the weights as it cast them above, where no gradient reaches them.
+        torch.clear_autocast_cache()
         written = torch.cat([some.view(-1, STAGES, max_words) for some in (sampled, greedy)], dim=1)
         decode = decoder.embedding.vocabulary.decode
         rewards = torch.tensor(
