@@ -8,7 +8,7 @@ from densecap_d2.cli import main
 
 from .helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("densecap_d2/*/*.md")]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/predicting.md"])
@@ -31,7 +31,7 @@ def test_the_examples_run(page, demo_run, portrait, tmp_path, monkeypatch):
 def test_links_and_named_source_files_exist(page):
     text = page.read_text(encoding="utf-8")
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        linked = (page.parent / (target or page.name)).read_text(encoding="utf-8")
+        linked = (page.parent / (target or page.name)).read_text("utf-8", errors="replace")
         headings = [
             re.sub(r"[^\w -]", "", h).lower().replace(" ", "-")
             for h in re.findall("^#+ (.*)", linked, re.M)

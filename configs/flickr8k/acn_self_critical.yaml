@@ -4,8 +4,9 @@ MODEL:
   WEIGHTS: output/flickr8k/acn/model_final.pth
   LSTM:
     SELF_CRITICAL: True
+    SAMPLES: 5
 SOLVER:
   BASE_LR: 0.0002
   WEIGHT_DECAY: 0.0
-  MAX_ITER: 1500
+  MAX_ITER: 900
 OUTPUT_DIR: output/flickr8k/acn_self_critical

@@ -1,10 +1,12 @@
+import itertools
+
 import pytest
 import torch
 from torch.nn import functional as F
 
 from densecap_d2.modeling.stacked_lstm import SelfCriticalLoss, StackedDecoding, self_critical
 from densecap_d2.modeling.word_embedding import shift_right
-from densecap_d2.search import Found, log_likelihoods
+from densecap_d2.search import Found, greedy_search, log_likelihoods
 from densecap_d2.text import FIRST_WORD, PAD
 
 from ..helpers import ACN, WORDS, random_input, tiny_model
@@ -129,3 +131,30 @@ def test_a_step_makes_a_rewarded_sample_likelier_and_a_worse_one_less(
     model([one])["loss_self_critical"].backward()
     torch.optim.SGD(model.parameters(), lr=1e-3).step()
     assert (likelihoods() > before).tolist() == [sample == "red ring"] * 3
+
+
+def test_one_of_several_samples_is_rewarded_over_the_others_of_its_image_and_stage():
+    rewards = torch.rand(2, 4, 3)
+    found = self_critical.over_siblings(rewards)
+    for one, sample, stage in itertools.product(range(2), range(4), range(3)):
+        others = [rewards[one, other, stage] for other in range(4) if other != sample]
+        assert found[one, sample, stage] == pytest.approx(
+            rewards[one, sample, stage] - sum(others) / 3, abs=1e-6
+        )
+
+
+@pytest.mark.parametrize("samples", [1, 4])
+def test_rewards_alone_teach_each_image_its_own_word(samples, storage):
+    model = tiny_model({"MODEL.LSTM.SELF_CRITICAL": True, "MODEL.VOCABULARY.MAX_WORDS": 1}, ACN)
+    loss = SelfCriticalLoss([["ring"], ["star"]], samples)
+    cells = torch.randn(2, 4, model.decoder.norm.normalized_shape[0])
+    optimizer = torch.optim.Adam(model.decoder.parameters(), lr=0.003)
+    for _ in range(100):
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            value = loss(model.decoder, model.decoder.prepare(cells), [["ring"], ["star"]], 1)
+        value.backward()
+        optimizer.step()
+    decoding = StackedDecoding(model.decoder, model.decoder.prepare(cells))
+    found = greedy_search(decoding, 2, max_words=1, device=model.device).tokens
+    assert list(map(model.embedding.vocabulary.decode, found.tolist())) == ["ring", "star"]
