@@ -60,8 +60,20 @@ def test_both_predictors_give_the_same_captions(portrait):
 
 def test_search_finds_the_hat(portrait, capsys):
     assert main(["search", "a hat", str(portrait.parent), "--json"]) == 0
-    best = json.loads(capsys.readouterr().out)[0]["bbox"]
+    best, *others = (hit["bbox"] for hit in json.loads(capsys.readouterr().out))
+    assert others
+    assert iou(np.array([best]), np.array(others)).max() < 0.5  # the hat is given once
     assert iou(*map(np.array, ([best], [HAT])))[0, 0] >= 0.5
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(portrait):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "densecap_d2", "search", "a hat", portrait]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True, check=False)
+    os.close(writing)
+    assert done.returncode == 141
+    assert "Error" not in done.stderr
 
 
 def test_without_the_hub_it_asks_for_a_folder_and_takes_one(portrait, starter_trunk, tmp_path):
@@ -103,4 +115,4 @@ def test_it_scores_on_photographs_that_it_has_not_seen(real_data, tmp_path, caps
     files += ["--predictions", tmp_path / "predictions.json"]
     capsys.readouterr()
     assert main(["score", *map(str, files), "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["mAP"] > 22
+    assert json.loads(capsys.readouterr().out)["mAP"] > 26

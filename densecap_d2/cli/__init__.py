@@ -1,6 +1,7 @@
 """The `densecap` command: results on standard output, and all else on standard error."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -22,7 +23,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=about, description=about))
     args = parser.parse_args(arguments)
     try:
-        return int(_COMMANDS[args.command].run(args))
+        status = int(_COMMANDS[args.command].run(args))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except DenseCapError as error:
         print(f"densecap {args.command}: error: {error}", file=sys.stderr)
         return 2

@@ -16,6 +16,7 @@ from ..data import CaptionMapper
 from ..data.images import ImageError
 from ..errors import InputError
 from ..files import stamp
+from ..metrics.boxes import share_half
 from ..modeling import DenseCaptioner
 from ..modeling.etdc.phrase_scores import IndexedRegions, phrase_log_likelihoods
 from ..text import UNKNOWN, tokenize
@@ -57,7 +58,7 @@ class RegionSearch:
         over all regions, weighted by s.
         """
         phrase, head = self._known_words(query), self._model.roi_heads.caption_head
-        best: list[tuple[float, str, Tensor, Tensor]] = []
+        best: list[Hit] = []
         evidence, weight = torch.tensor(-float("inf")), 0.0
         images = self.indexed(paths)
         while batch := list(islice(images, _IMAGES_AT_ONCE)):
@@ -65,26 +66,23 @@ class RegionSearch:
             prior = torch.cat([regions.scores for regions in some])
             joint = phrase_log_likelihoods(head, some, phrase).cpu() + prior.log()
             evidence, weight = evidence.logaddexp(joint.logsumexp(0)), weight + float(prior.sum())
-            places = [
-                (path, regions, row) for path, regions in batch for row in range(len(regions.boxes))
-            ]
-            for index in joint.argsort(descending=True, stable=True)[:count].tolist():
-                path, regions, row = places[index]
-                best.append((float(joint[index]), path, regions.boxes[row], regions.captions[row]))
-            best = sorted(best, key=lambda hit: -hit[0])[:count]
-        general, decode = (
-            float(evidence - torch.tensor(weight).log()),
-            self._model.embedding.vocabulary.decode,
-        )
-        return [
-            Hit(
-                path,
-                [*box[:2].tolist(), *(box[2:] - box[:2]).tolist()],
-                score - general,
-                decode(words.tolist()),
-            )
-            for score, path, box, words in best
-        ]
+            best += islice(self._distinct(batch, joint), count)
+            best = sorted(best, key=lambda hit: -hit.score)[:count]
+        general = float(evidence - torch.tensor(weight).log())
+        return [hit._replace(score=hit.score - general) for hit in best]
+
+    def _distinct(self, batch: list[tuple[str, IndexedRegions]], scores: Tensor) -> Iterator[Hit]:
+        """The regions by falling score, less those in much the same place as a better one."""
+        places = [(path, some, row) for path, some in batch for row in range(len(some.boxes))]
+        taken: dict[str, list[list[float]]] = {path: [] for path, _ in batch}
+        for index in scores.argsort(descending=True, stable=True).tolist():
+            path, regions, row = places[index]
+            x1, y1, x2, y2 = regions.boxes[row].tolist()
+            bbox = [x1, y1, x2 - x1, y2 - y1]
+            if not any(share_half(bbox, other) for other in taken[path]):
+                taken[path].append(bbox)
+                caption = self._model.embedding.vocabulary.decode(regions.captions[row].tolist())
+                yield Hit(path, bbox, float(scores[index]), caption)
 
     def _known_words(self, query: str) -> list[int]:
         words, ids = tokenize(query), self._model.embedding.vocabulary.encode(query)

@@ -1,5 +1,7 @@
 """Box arithmetic of the scoring protocol, in float64."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +18,13 @@ def iou(a: Floats, b: Floats) -> Floats:
     shared = sides[..., 0] * sides[..., 1]
     union = (a[:, 2] * a[:, 3])[:, None] + b[:, 2] * b[:, 3] - shared
     return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0))
+
+
+def share_half(one: Sequence[float], other: Sequence[float]) -> bool:
+    """Whether more than half of the smaller box lies in the larger."""
+    starts, sizes = np.hsplit(np.array([one, other]), 2)
+    shared = ((starts + sizes).min(0) - starts.max(0)).clip(min=0).prod()
+    return bool(shared > sizes.prod(1).min() / 2)
 
 
 def merge_regions(boxes: Floats) -> list[NDArray[np.intp]]:

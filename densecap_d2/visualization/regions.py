@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from ..metrics.boxes import share_half
 from .canvas import INK, PALETTE, fitted, font, wrap
 
 _LONG_SIDE = 640
@@ -62,17 +63,10 @@ def without_repeats(results: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[st
     for result in results:
         places = said.setdefault(result["caption"], [])
         if "bbox" in result:
-            if any(_share_half(result["bbox"], place) for place in places):
+            if any(share_half(result["bbox"], place) for place in places):
                 continue
             places.append(result["bbox"])
         yield result
-
-
-def _share_half(one: Sequence[float], other: Sequence[float]) -> bool:
-    """Whether more than half of the smaller box lies in the larger."""
-    starts, sizes = np.hsplit(np.array([one, other]), 2)
-    shared = ((starts + sizes).min(0) - starts.max(0)).clip(min=0).prod()
-    return bool(shared > sizes.prod(1).min() / 2)
 
 
 def _free_corner(box: NDArray[np.float64], taken: list[tuple[float, float]]) -> tuple[float, float]:
