@@ -10,6 +10,7 @@ from torch.nn.grad import conv2d_input
 # With fewer weights and fewer products than these, setting oneDNN up costs more than it saves.
 _MANY_WEIGHTS, _MANY_PRODUCTS = 2**17, 2**24
 _MANY_CHANNELS = 64  # below this, copying the patches costs more than it saves
+_VECTOR = 16  # channels in an AVX-512 register
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -37,6 +38,10 @@ def convolve(conv: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None)
         and _suits_onednn(maps)
     ):
         return _Conv3x3.apply(maps, weight, bias)
+    if conv.kernel_size == (1, 1) and conv.padding == (0, 0) and conv.in_channels < _VECTOR:
+        # Given the stride and channels-last maps, oneDNN's backward pass overruns its buffer.
+        kept = maps[:, :, :: conv.stride[0], :: conv.stride[1]]
+        return F.conv2d(kept, weight, bias, groups=conv.groups)
     return F.conv2d(maps, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
 
 
