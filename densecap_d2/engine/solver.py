@@ -16,6 +16,12 @@ from ..modeling import Captioner
 def build_optimizer(cfg: CfgNode, model: Captioner) -> torch.optim.Optimizer:
     """detectron2's parameter groups, with learning rates of their own for backbone and trunk."""
     solver = cfg.SOLVER
+    factors = dict.fromkeys(model.backbone.parameters(), solver.BACKBONE_LR_FACTOR)
+    for weight in getattr(model.backbone, "trunk", model.backbone).parameters():
+        factors[weight] *= solver.TRUNK_LR_FACTOR
+    for weight, factor in factors.items():
+        if not factor:
+            weight.requires_grad_(False)  # which saves its share of the backward pass
     groups = get_default_optimizer_params(
         model,
         base_lr=solver.BASE_LR,
@@ -23,9 +29,6 @@ def build_optimizer(cfg: CfgNode, model: Captioner) -> torch.optim.Optimizer:
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     )
-    factors = dict.fromkeys(model.backbone.parameters(), solver.BACKBONE_LR_FACTOR)
-    for weight in getattr(model.backbone, "trunk", model.backbone).parameters():
-        factors[weight] *= solver.TRUNK_LR_FACTOR
     groups = reduce_param_groups(
         [
             group | {"params": [weight], "lr": group["lr"] * factors.get(weight, 1)}

@@ -18,7 +18,10 @@ def sample_search(decoding: Decoding, count: int, *, max_words: int, device: tor
     """Write `count` captions, drawing each word by its probability among those that may follow."""
 
     def draw(scores: Tensor) -> Tensor:
-        return torch.multinomial(scores.softmax(1), 1)[:, 0]
+        # `torch.multinomial` would draw a random number for every word of the vocabulary.
+        bounds = scores.softmax(1).cumsum(1)
+        total = bounds[:, -1:]
+        return torch.searchsorted(bounds, total * (1 - torch.rand_like(total)))[:, 0]
 
     return _write(decoding, count, max_words, device, draw)
 

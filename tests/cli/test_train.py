@@ -101,7 +101,7 @@ def test_the_whole_image_captioner_predicts_explains_and_trains_on_by_reward(
     }
     assert main(["train", *tiny_arguments(options, ACN)]) == 0
     out = capsys.readouterr().out
-    assert "greedy_CIDErD" in (tmp_path / "rewarded" / "metrics.json").read_text()
+    assert "sampled_CIDErD" in (tmp_path / "rewarded" / "metrics.json").read_text()
     assert float(dict(line.split(": ", 1) for line in out.splitlines())["  BLEU1"]) > 40
 
 

@@ -185,6 +185,16 @@ def test_the_optimiser_slows_the_trunk_and_clips_all_gradients_together():
     assert torch.cat([w.grad.flatten() for w in rates]).norm() == pytest.approx(1, abs=1e-3)
 
 
+def test_a_learning_rate_factor_of_zero_freezes_the_backbone():
+    model = tiny_model()
+    optimizer = CaptionTrainer.build_optimizer(
+        tiny_config({"SOLVER.BACKBONE_LR_FACTOR": 0.0}), model
+    )
+    learning = {weight for group in optimizer.param_groups for weight in group["params"]}
+    for name, weight in model.named_parameters():
+        assert weight.requires_grad == (weight in learning) == (not name.startswith("backbone."))
+
+
 @pytest.mark.parametrize("gpu", [False, True])
 def test_mixed_precision_and_cuda_are_kept_only_where_there_is_a_gpu(monkeypatch, gpu):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)

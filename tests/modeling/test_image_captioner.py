@@ -1,5 +1,3 @@
-import itertools
-
 import pytest
 import torch
 from torch.nn import functional as F
@@ -133,14 +131,9 @@ def test_a_step_makes_a_rewarded_sample_likelier_and_a_worse_one_less(
     assert (likelihoods() > before).tolist() == [sample == "red ring"] * 3
 
 
-def test_one_of_several_samples_is_rewarded_over_the_others_of_its_image_and_stage():
-    rewards = torch.rand(2, 4, 3)
-    found = self_critical.over_siblings(rewards)
-    for one, sample, stage in itertools.product(range(2), range(4), range(3)):
-        others = [rewards[one, other, stage] for other in range(4) if other != sample]
-        assert found[one, sample, stage] == pytest.approx(
-            rewards[one, sample, stage] - sum(others) / 3, abs=1e-6
-        )
+def test_one_of_several_samples_is_rewarded_over_the_others_of_its_image():
+    found = self_critical.over_siblings(torch.tensor([[1.0, 4, 2], [3, 3, 3]]))
+    assert found.tolist() == [[1 - 3, 4 - 1.5, 2 - 2.5], [0, 0, 0]]
 
 
 @pytest.mark.parametrize("samples", [1, 4])
@@ -148,11 +141,13 @@ def test_rewards_alone_teach_each_image_its_own_word(samples, storage):
     model = tiny_model({"MODEL.LSTM.SELF_CRITICAL": True, "MODEL.VOCABULARY.MAX_WORDS": 1}, ACN)
     loss = SelfCriticalLoss([["ring"], ["star"]], samples)
     cells = torch.randn(2, 4, model.decoder.norm.normalized_shape[0])
+    model.embedding.weight.data *= 0.1  # so that every word is tried
     optimizer = torch.optim.Adam(model.decoder.parameters(), lr=0.003)
-    for _ in range(100):
+    for _ in range(60):
         optimizer.zero_grad()
         with torch.autocast("cpu", torch.bfloat16):
-            value = loss(model.decoder, model.decoder.prepare(cells), [["ring"], ["star"]], 1)
+            visual = model.decoder.prepare(cells.repeat(16, 1, 1))
+            value = loss(model.decoder, visual, [["ring"], ["star"]] * 16, 1)
         value.backward()
         optimizer.step()
     decoding = StackedDecoding(model.decoder, model.decoder.prepare(cells))

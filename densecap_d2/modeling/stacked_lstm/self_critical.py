@@ -1,6 +1,6 @@
-"""Self-critical training of every stage (Rennie et al. 2017; Gu et al. 2018)."""
+"""Self-critical training (Rennie et al. 2017; Gu et al. 2018)."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from detectron2.utils.events import get_event_storage
@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from ...errors import InputError
 from ...metrics import CiderD
-from ...search import greedy_search, log_likelihoods, sample_search
+from ...search import Found, greedy_search, log_likelihoods, sample_search
 from ...text import PAD, normalize
 from ..word_embedding import shift_right
 from .decoder import STAGES, StackedDecoder, StackedDecoding, Visual
@@ -20,7 +20,8 @@ class SelfCriticalLoss:
         """
         Args:
             training_captions: each image's, for CIDEr-D's document frequencies.
-            samples: how many captions of an image each stage draws.
+            samples: 1 has every stage draw a caption of each image, as Gu et al. do. More has the
+                last stage alone draw that many, and compares them with each other.
         """
         if samples < 1:
             raise InputError(f"MODEL.LSTM.SAMPLES is {samples}, and must be at least 1.")
@@ -38,41 +39,35 @@ class SelfCriticalLoss:
         references: Sequence[Sequence[str]],
         max_words: int,
     ) -> Tensor:
-        """Each stage samples captions of each image, and learns by their advantages."""
-        device, images = visual.cells.device, len(references)
-        rows = images * self._samples * STAGES
-        stages = torch.arange(rows, device=device) % STAGES
-        with torch.no_grad():
-            sampled, greedy = (
-                search(
-                    StackedDecoding(decoder, visual, stages[:count]),
-                    count,
-                    max_words=max_words,
-                    device=device,
-                ).tokens
-                for search, count in ((sample_search, rows), (greedy_search, images * STAGES))
-            )
+        """Sample captions of each image, and learn by their advantages."""
+        device, images, each_stage = visual.cells.device, len(references), self._samples == 1
+        writers = torch.arange(STAGES) if each_stage else torch.full((self._samples,), STAGES - 1)
+        stages = writers.repeat(images).to(device)
+
+        def write(search: Callable[..., Found]) -> tuple[Tensor, Tensor]:
+            """The captions (rows, max words), and their rewards (images, writers)."""
+            with torch.no_grad():
+                decoding = StackedDecoding(decoder, visual, stages)
+                tokens = search(decoding, len(stages), max_words=max_words, device=device).tokens
+            decode = decoder.embedding.vocabulary.decode
+            pairs = zip(tokens.view(images, -1, max_words).tolist(), references, strict=True)
+            rewards = [self.rewards(list(map(decode, rows)), true) for rows, true in pairs]
+            return tokens, torch.tensor(rewards, device=device)
+
+        sampled, rewards = write(sample_search)
+        get_event_storage().put_scalar("sampled_CIDErD", 100 * float(rewards[:, -1].mean()))
+        if each_stage:
+            advantage = advantages(rewards, write(greedy_search)[1])
+        else:
+            advantage = over_siblings(rewards)
         # Autocast would reuse the weights as it cast them above, where no gradient reaches them.
         torch.clear_autocast_cache()
-        written = torch.cat([some.view(images, -1, max_words) for some in (sampled, greedy)], dim=1)
-        decode = decoder.embedding.vocabulary.decode
-        rewards = torch.tensor(
-            [
-                self.rewards([decode(tokens) for tokens in captions], true)
-                for captions, true in zip(written.tolist(), references, strict=True)
-            ]
-        ).view(images, -1, STAGES)
-        get_event_storage().put_scalar("greedy_CIDErD", 100 * float(rewards[:, -1, -1].mean()))
-        if self._samples == 1:
-            advantage = advantages(rewards[:, 0], rewards[:, 1])
-        else:
-            advantage = over_siblings(rewards[:, :-1])
-        advantage = advantage.flatten().to(device)
 
         sampled = sampled[:, (sampled != PAD).any(0)]
         outputs, _ = decoder(shift_right(sampled), visual)
-        logits = decoder.embedding.logits(outputs[stages, torch.arange(rows, device=device)])
-        return -(advantage * log_likelihoods(logits, sampled)).sum() / (sampled != PAD).sum()
+        logits = decoder.embedding.logits(outputs[stages, torch.arange(len(stages), device=device)])
+        likelihoods = log_likelihoods(logits, sampled)
+        return -(advantage.flatten() * likelihoods).sum() / (sampled != PAD).sum()
 
 
 def advantages(sampled: Tensor, greedy: Tensor) -> Tensor:
@@ -81,5 +76,5 @@ def advantages(sampled: Tensor, greedy: Tensor) -> Tensor:
 
 
 def over_siblings(sampled: Tensor) -> Tensor:
-    """(B, samples, stages): a sample's reward over the mean of its stage's other samples."""
+    """(B, samples): a sample's reward over the mean of its image's other samples."""
     return sampled - (sampled.sum(1, keepdim=True) - sampled) / (sampled.shape[1] - 1)
