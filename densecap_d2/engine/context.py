@@ -81,22 +81,22 @@ class StorePlan:
     def fill(self) -> list[str]:
         """Do what is still to do, shared among the processes. Returns the unreadable images."""
         try:
-            todo = self._current().missing_rows()
+            missing = self._current().missing_rows()
         except StoreError:
-            todo = None
-        if todo == []:
+            missing = None
+        if missing == []:
             return []
         extractor = ObjectExtractor.from_config(self._cfg)
         detections = self._read_detections()
         comm.synchronize()  # every process has looked before any writes
-        if todo is None:
-            todo = list(range(len(self._images)))
+        if missing is None:
+            missing = list(range(len(self._images)))
             if comm.is_main_process():
                 self._create((detections or extractor.detector).names)
             comm.synchronize()
 
         store, mapper = ContextStore(self.folder), CaptionMapper(self._cfg, is_train=False)
-        share = todo[comm.get_rank() :: comm.get_world_size()]
+        share = missing[comm.get_rank() :: comm.get_world_size()]
         pending: dict[int, ObjectContext | None] = {}
         failures = []
         quiet = not (comm.is_main_process() and self._runs_network)

@@ -66,16 +66,21 @@ class RegionSearch:
             prior = torch.cat([regions.scores for regions in some])
             joint = phrase_log_likelihoods(head, some, phrase).cpu() + prior.log()
             evidence, weight = evidence.logaddexp(joint.logsumexp(0)), weight + float(prior.sum())
-            best += islice(self._distinct(batch, joint), count)
+            floor = best[-1].score if len(best) == count else -float("inf")
+            best += islice(self._distinct(batch, joint, floor), count)
             best = sorted(best, key=lambda hit: -hit.score)[:count]
         general = float(evidence - torch.tensor(weight).log())
         return [hit._replace(score=hit.score - general) for hit in best]
 
-    def _distinct(self, batch: list[tuple[str, IndexedRegions]], scores: Tensor) -> Iterator[Hit]:
-        """The regions by falling score, less those in much the same place as a better one."""
+    def _distinct(
+        self, batch: list[tuple[str, IndexedRegions]], scores: Tensor, floor: float
+    ) -> Iterator[Hit]:
+        """The regions down to the score `floor`, less those in the place of a better one."""
         places = [(path, some, row) for path, some in batch for row in range(len(some.boxes))]
         taken: dict[str, list[list[float]]] = {path: [] for path, _ in batch}
         for index in scores.argsort(descending=True, stable=True).tolist():
+            if scores[index] < floor:
+                return
             path, regions, row = places[index]
             x1, y1, x2, y2 = regions.boxes[row].tolist()
             bbox = [x1, y1, x2 - x1, y2 - y1]

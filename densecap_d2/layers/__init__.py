@@ -3,7 +3,7 @@ from .criss_cross import CrissCrossAttention
 from .deformable import DeformableConv
 from .dilated_context import DilatedContext
 from .folded_norm import speed_up_layers
-from .kernels import Conv2d, Linear, linear
+from .kernels import Conv2d, Linear, linear, log_softmax_
 from .maps import ChannelNorm, ConvBlock, ImageSizes, inside_images, mean_inside
 from .roi_align import pool_regions
 from .soft_nms import soft_nms
@@ -24,6 +24,7 @@ __all__ = [
     "MultiHeadAttention",
     "inside_images",
     "linear",
+    "log_softmax_",
     "mean_inside",
     "pool_regions",
     "sine_positions",

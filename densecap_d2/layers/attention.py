@@ -1,10 +1,9 @@
 """Multi-head attention (ETDC, Eq. 2 and 3; Vaswani et al. 2017)."""
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from ..errors import InputError
-from .kernels import Linear, linear
+from .kernels import Linear, attention, linear
 
 
 class MultiHeadAttention(nn.Module):
@@ -57,7 +56,7 @@ class MultiHeadAttention(nn.Module):
         Returns:
             (N, queries, D)
         """
-        found = F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
+        found = attention(queries, keys, values, mask, causal)
         return self.out(found.transpose(1, 2).flatten(2))
 
     def _split(self, projected: Tensor) -> tuple[Tensor, ...]:

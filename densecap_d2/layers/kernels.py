@@ -1,4 +1,4 @@
-"""Matrix products and convolutions, by a faster route on a CPU than PyTorch's own choice."""
+"""Arithmetic by a faster route on a CPU than PyTorch's own choice."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch.nn.grad import conv2d_input
 # With fewer weights and fewer products than these, setting oneDNN up costs more than it saves.
 _MANY_WEIGHTS, _MANY_PRODUCTS = 2**17, 2**24
 _MANY_CHANNELS = 64  # below this, copying the patches costs more than it saves
+_FEW_PAIRS = 16  # of a query and a key
 _VECTOR = 16  # channels in an AVX-512 register
 
 
@@ -26,6 +27,29 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 class Linear(nn.Linear):
     def forward(self, rows: Tensor) -> Tensor:
         return linear(rows, self.weight, self.bias)
+
+
+def attention(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool
+) -> Tensor:
+    """`F.scaled_dot_product_attention`, whose set-up for each head outweighs a few pairs."""
+    pairs = queries.shape[2], keys.shape[2]
+    if pairs[0] * pairs[1] > _FEW_PAIRS or torch.is_grad_enabled() or not _suits_onednn(queries):
+        return F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
+    scores = (queries[:, :, :, None] * keys[:, :, None]).sum(4) * keys.shape[3] ** -0.5
+    if causal:
+        mask = torch.ones(pairs, dtype=torch.bool).tril()
+    if mask is not None:
+        scores.masked_fill_(~mask, -float("inf"))
+    return (scores.softmax(3)[..., None] * values[:, :, None]).sum(3)
+
+
+def log_softmax_(logits: Tensor) -> Tensor:
+    """Over the last axis, in float32. It may overwrite `logits`: new pages cost more than it."""
+    logits = logits.float()
+    if logits.requires_grad or not logits.is_cpu:
+        return logits.log_softmax(-1)
+    return torch.log_softmax(logits, -1, out=logits)
 
 
 def convolve(conv: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

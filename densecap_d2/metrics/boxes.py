@@ -12,19 +12,22 @@ MERGE_IOU = 0.7
 
 def iou(a: Floats, b: Floats) -> Floats:
     """(n, 4) and (m, 4) as x, y, width, height to (n, m). An empty box overlaps nothing."""
-    low = np.maximum(a[:, None, :2], b[:, :2])
-    high = np.minimum((a[:, :2] + a[:, 2:])[:, None], b[:, :2] + b[:, 2:])
-    sides = (high - low).clip(min=0)
-    shared = sides[..., 0] * sides[..., 1]
+    shared = _intersections(a, b)
     union = (a[:, 2] * a[:, 3])[:, None] + b[:, 2] * b[:, 3] - shared
     return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0))
 
 
 def share_half(one: Sequence[float], other: Sequence[float]) -> bool:
     """Whether more than half of the smaller box lies in the larger."""
-    starts, sizes = np.hsplit(np.array([one, other]), 2)
-    shared = ((starts + sizes).min(0) - starts.max(0)).clip(min=0).prod()
-    return bool(shared > sizes.prod(1).min() / 2)
+    a, b = np.array([[one], [other]])
+    return bool(_intersections(a, b)[0, 0] > min(a[0, 2:].prod(), b[0, 2:].prod()) / 2)
+
+
+def _intersections(a: Floats, b: Floats) -> Floats:
+    low = np.maximum(a[:, None, :2], b[:, :2])
+    high = np.minimum((a[:, :2] + a[:, 2:])[:, None], b[:, :2] + b[:, 2:])
+    sides = (high - low).clip(min=0)
+    return sides[..., 0] * sides[..., 1]
 
 
 def merge_regions(boxes: Floats) -> list[NDArray[np.intp]]:

@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from ..layers import log_softmax_
 from ..text import END, PAD, START, UNKNOWN
 
 
@@ -14,7 +15,7 @@ class Decoding(Protocol):
         """Read each caption's latest token (N,), `PAD` once it has ended; return states (N, D)."""
 
     def logits(self, states: Tensor) -> Tensor:
-        """(n, D) to the next token's scores (n, V)."""
+        """(n, D) to the next token's scores (n, V), which the search may overwrite."""
 
     def reorder(self, parents: Tensor) -> None:
         """Make caption i continue what was caption `parents[i]`."""
@@ -42,11 +43,11 @@ def next_log_probabilities(
     states = decoding.advance(tokens)
     if states.is_cpu and not live.all():
         # Picking the live rows saves most of the projection, but would make a GPU wait.
-        found = decoding.logits(states[live]).float().log_softmax(1)
+        found = log_softmax_(decoding.logits(states[live]))
         scores = found.new_full((len(tokens), found.shape[1]), -float("inf"))
         scores[live] = found
     else:
-        scores = decoding.logits(states).float().log_softmax(1)
+        scores = log_softmax_(decoding.logits(states))
         if not states.is_cpu:
             scores.masked_fill_(~live[:, None], -float("inf"))
     for forbidden in (START, UNKNOWN, END) if first else (START, UNKNOWN):

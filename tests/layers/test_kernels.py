@@ -1,9 +1,11 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 from torch.profiler import profile
 
-from densecap_d2.layers import Conv2d, Linear
+from densecap_d2.layers import Conv2d, Linear, log_softmax_
+from densecap_d2.layers.kernels import attention
 
 
 @pytest.mark.parametrize("shape", [(5, 512), (5, 1, 512), (3, 2, 512), (512,), (0, 2, 512)])
@@ -32,6 +34,25 @@ def test_a_convolution_gives_pytorchs_values_and_gradients(layout, size, options
     upstream, inputs = torch.randn_like(results[0]), [maps, *layer.parameters()]
     gradients = [torch.autograd.grad(result, inputs, upstream) for result in results]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("hidden", [None, "mask", "causal"])
+@pytest.mark.parametrize(("asking", "asked"), [(1, 1), (1, 16), (3, 2), (4, 4), (5, 5)])
+def test_attention_over_few_pairs_gives_pytorchs_values(asking, asked, hidden):
+    queries, (keys, values) = torch.randn(6, 2, asking, 8), torch.randn(2, 6, 2, asked, 8)
+    mask = torch.arange(asked) <= torch.arange(6).view(6, 1, 1, 1) if hidden == "mask" else None
+    with torch.no_grad(), profile(acc_events=True) as ran:
+        found = attention(queries, keys, values, mask, hidden == "causal")
+    plain = F.scaled_dot_product_attention(queries, keys, values, mask, 0, hidden == "causal")
+    torch.testing.assert_close(found, plain)
+    assert any("dot_product" in event.name for event in ran.events()) == (asking == 5)
+
+
+@pytest.mark.parametrize("shape", [(100, 10629), (7, 3, 50), (1, 1), (0, 9)])
+def test_a_log_softmax_in_place_gives_pytorchs_values(shape, two_threads):
+    logits = 9 * torch.randn(shape)
+    assert log_softmax_(logits.clone()).equal(logits.log_softmax(-1))
+    assert log_softmax_(logits.requires_grad_()).requires_grad
 
 
 @pytest.fixture

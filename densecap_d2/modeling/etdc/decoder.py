@@ -112,7 +112,10 @@ class Decoder(nn.Module):
         return Regions(visual, present, neighbourhood)
 
     def forward(self, tokens: Tensor, regions: Regions) -> Tensor:
-        """Teacher forcing: from tokens (N, L) that begin with `START`, to states (N, L, D)."""
+        """Teacher forcing: from tokens (N, L) that begin with `START`, to states (N, L, D).
+
+        Tokens (1, L) stand for the same words in every region.
+        """
         return self.run(tokens, regions)[0]
 
     def beside(self, tokens: Tensor, regions: Regions) -> Regions:
@@ -140,7 +143,8 @@ class Decoder(nn.Module):
         words = self.dropout(words + sine_positions(stop, words.shape[2], words.device)[start:])
         deltas = []
         for index, layer in enumerate(self._layers):
-            deltas.append(layer.read_own_words(words, caches[index] if caches else None))
+            delta = layer.read_own_words(words, caches[index] if caches else None)
+            deltas.append(delta.expand(len(regions), -1, -1) if len(delta) == 1 else delta)
             if only_deltas and len(deltas) == len(self._layers):
                 break
             fixed = regions.fixed[index][:, start:stop] if regions.fixed else None

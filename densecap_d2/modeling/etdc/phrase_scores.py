@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...layers import log_softmax_
 from ...text import PAD
 from ..word_embedding import shift_right
 from .caption_head import CaptionHead
@@ -47,10 +48,6 @@ def phrase_log_likelihoods(
         written = torch.cat([image.captions for image in images]).to(device, torch.long)
         written = F.pad(written, (0, length), value=PAD)[:, :length]
         regions = head.decoder.beside(shift_right(written), regions)
-    targets = torch.tensor(phrase, device=device).expand(len(tokens), -1)
+    targets = torch.tensor([phrase], device=device)
     logits = head.decoder.embedding.logits(head.decoder(shift_right(targets), regions))
-    return (
-        -F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
-        .view(-1, length)
-        .sum(1)
-    )
+    return log_softmax_(logits)[:, torch.arange(length, device=device), targets[0]].sum(1)
