@@ -131,7 +131,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.LSTM.IMAGE_SIZE = 0  # resize every image to a square of this side; 0: do not
     model.LSTM.CAPTIONS_PER_IMAGE = 5
     model.LSTM.SELF_CRITICAL = False
-    model.LSTM.SAMPLES = 1
+    model.LSTM.REWARDED_BEAMS = 0  # 0: reward a sample of each stage
 
     # The images of annotation files named in DATASETS.TRAIN and TEST. "": beside the file.
     cfg.DATASETS.IMAGE_ROOT = ""

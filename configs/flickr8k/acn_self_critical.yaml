@@ -4,8 +4,9 @@ MODEL:
   WEIGHTS: output/flickr8k/acn/model_final.pth
   LSTM:
     SELF_CRITICAL: True
-    SAMPLES: 5
+    REWARDED_BEAMS: 5
 SOLVER:
+  BACKBONE_LR_FACTOR: 0.0
   BASE_LR: 0.0002
   WEIGHT_DECAY: 0.0
   MAX_ITER: 900

@@ -114,7 +114,8 @@ class CaptionTrainer(DefaultTrainer):
             start_afresh(cfg, self._captioner, datasets, names)
         if isinstance(self._captioner, ImageCaptioner) and cfg.MODEL.LSTM.SELF_CRITICAL:
             captions = (record["captions"] for records in datasets.values() for record in records)
-            self._captioner.self_critical = SelfCriticalLoss(captions, cfg.MODEL.LSTM.SAMPLES)
+            beams = cfg.MODEL.LSTM.REWARDED_BEAMS
+            self._captioner.self_critical = SelfCriticalLoss(captions, beams)
         for trunk in self._captioner.parts(FrozenTrunk) if cfg.MODEL.TRUNK.CACHE else ():
             logger.info("Features are cached in %s", trunk.cache_in(cache_root() / "features"))
         if comm.is_main_process():

@@ -7,13 +7,25 @@ from .decoding import Decoding, Found, all_ended, next_log_probabilities
 def beam_search(
     decoding: Decoding, count: int, *, beams: int, max_words: int, device: torch.device
 ) -> Found:
+    """The best of each caption's `beam_hypotheses`.
+
+    The best mean log-probability wins, since the sum would favour short captions.
+    """
+    found = beam_hypotheses(decoding, count, beams=beams, max_words=max_words, device=device)
+    mean, best = found.log_probability.view(count, beams).max(1)
+    return Found(found.tokens[torch.arange(count, device=device) * beams + best], mean)
+
+
+def beam_hypotheses(
+    decoding: Decoding, count: int, *, beams: int, max_words: int, device: torch.device
+) -> Found:
     """Write `count` captions, keeping the `beams` likeliest hypotheses of each.
 
-    Ended hypotheses stay in the beam. At the end the best mean log-probability wins, since the sum
-    would favour short captions.
+    Ended hypotheses stay in the beam. Where the vocabulary allows too few, the likeliest repeats.
 
     Args:
-        decoding: of `count * beams` rows, in which a caption's hypotheses lie side by side.
+        decoding: of `count * beams` rows, in which a caption's hypotheses lie side by side, as they
+            do in the result.
     """
     written = torch.full((count * beams, max_words), PAD, device=device)
     tokens = torch.full((count * beams,), START, device=device)
@@ -33,5 +45,5 @@ def beam_search(
         written = written[parents]
         written[:, position] = tokens
         live = live[parents] & (tokens != END) & total.flatten().isfinite()
-    mean, best = (total / (written != PAD).sum(1).view(count, beams)).max(1)
-    return Found(written[first_row + best], mean)
+    rows = (first_row[:, None] + torch.arange(beams, device=device) * total.isfinite()).flatten()
+    return Found(written[rows], (total.flatten() / (written != PAD).sum(1))[rows])

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from densecap_d2.errors import InputError
 from densecap_d2.modeling.stacked_lstm import SelfCriticalLoss, StackedDecoding, self_critical
 from densecap_d2.modeling.word_embedding import shift_right
 from densecap_d2.search import Found, greedy_search, log_likelihoods
@@ -131,15 +132,21 @@ def test_a_step_makes_a_rewarded_sample_likelier_and_a_worse_one_less(
     assert (likelihoods() > before).tolist() == [sample == "red ring"] * 3
 
 
-def test_one_of_several_samples_is_rewarded_over_the_others_of_its_image():
+def test_a_hypothesis_is_rewarded_over_the_others_of_its_image():
     found = self_critical.over_siblings(torch.tensor([[1.0, 4, 2], [3, 3, 3]]))
     assert found.tolist() == [[1 - 3, 4 - 1.5, 2 - 2.5], [0, 0, 0]]
 
 
-@pytest.mark.parametrize("samples", [1, 4])
-def test_rewards_alone_teach_each_image_its_own_word(samples, storage):
+@pytest.mark.parametrize("beams", [-2, 1])
+def test_a_beam_too_narrow_to_compare_its_hypotheses_is_refused(beams):
+    with pytest.raises(InputError, match=f"REWARDED_BEAMS is {beams}"):
+        SelfCriticalLoss([["ring"]], beams)
+
+
+@pytest.mark.parametrize("beams", [0, 40])
+def test_rewards_alone_teach_each_image_its_own_word(beams, storage):
     model = tiny_model({"MODEL.LSTM.SELF_CRITICAL": True, "MODEL.VOCABULARY.MAX_WORDS": 1}, ACN)
-    loss = SelfCriticalLoss([["ring"], ["star"]], samples)
+    loss = SelfCriticalLoss([["ring"], ["star"]], beams)
     cells = torch.randn(2, 4, model.decoder.norm.normalized_shape[0])
     model.embedding.weight.data *= 0.1  # so that every word is tried
     optimizer = torch.optim.Adam(model.decoder.parameters(), lr=0.003)

@@ -7,7 +7,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from densecap_d2.search import beam_search, greedy_search, log_likelihoods, sample_search
+from densecap_d2.search import (
+    beam_hypotheses,
+    beam_search,
+    greedy_search,
+    log_likelihoods,
+    sample_search,
+)
 from densecap_d2.text import END, FIRST_WORD, PAD, START, UNKNOWN
 
 CPU = torch.device("cpu")
@@ -63,6 +69,17 @@ def test_a_beam_wide_enough_finds_the_best_of_all_captions(seed):
     for number in range(2):
         best = max(every, key=lambda c: language.mean_log_probability(seed, number, c))
         assert unpadded(found.tokens[number]) == best
+
+
+@given(SEEDS)
+def test_a_beam_too_wide_holds_every_caption_and_repeats_the_likeliest(seed):
+    language = RandomLanguage(seed, 2, beams=8, words=2)
+    found = beam_hypotheses(language, 2, beams=8, max_words=2, device=CPU)
+    words = [FIRST_WORD, FIRST_WORD + 1]
+    for number, rows in enumerate(found.tokens.view(2, 8, 2).tolist()):
+        every = map(list, itertools.product(words, [*words, END]))
+        ranked = sorted(every, key=lambda c: -language.mean_log_probability(seed, number, c))
+        assert rows == [*ranked, ranked[0], ranked[0]]
 
 
 @given(SEEDS, st.sampled_from([1, 2, 9]), st.sampled_from([(), (UNKNOWN,), (END,), (PAD, START)]))

@@ -1,6 +1,7 @@
-"""Self-critical training (Rennie et al. 2017; Gu et al. 2018)."""
+"""Self-critical training (Rennie et al. 2017; Gu et al. 2018; Cornia et al. 2020)."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import torch
 from detectron2.utils.events import get_event_storage
@@ -9,23 +10,23 @@ from torch.nn import functional as F
 
 from ...errors import InputError
 from ...metrics import CiderD
-from ...search import Found, greedy_search, log_likelihoods, sample_search
+from ...search import Found, beam_hypotheses, greedy_search, log_likelihoods, sample_search
 from ...text import PAD, normalize
 from ..word_embedding import shift_right
 from .decoder import STAGES, StackedDecoder, StackedDecoding, Visual
 
 
 class SelfCriticalLoss:
-    def __init__(self, training_captions: Iterable[Sequence[str]], samples: int = 1) -> None:
+    def __init__(self, training_captions: Iterable[Sequence[str]], beams: int = 0) -> None:
         """
         Args:
             training_captions: each image's, for CIDEr-D's document frequencies.
-            samples: 1 has every stage draw a caption of each image, as Gu et al. do. More has the
-                last stage alone draw that many, and compares them with each other.
+            beams: 0 has every stage draw a caption of each image, as Gu et al. do. Otherwise the
+                last stage's beam search writes so many, which are compared with each other.
         """
-        if samples < 1:
-            raise InputError(f"MODEL.LSTM.SAMPLES is {samples}, and must be at least 1.")
-        self._samples = samples
+        if beams and beams < 2:
+            raise InputError(f"MODEL.LSTM.REWARDED_BEAMS is {beams}, and must be 0 or at least 2.")
+        self._beams = beams
         self._cider = CiderD([normalize(text) for text in some] for some in training_captions)
 
     def rewards(self, captions: Sequence[str], references: Sequence[str]) -> list[float]:
@@ -39,27 +40,29 @@ class SelfCriticalLoss:
         references: Sequence[Sequence[str]],
         max_words: int,
     ) -> Tensor:
-        """Sample captions of each image, and learn by their advantages."""
-        device, images, each_stage = visual.cells.device, len(references), self._samples == 1
-        writers = torch.arange(STAGES) if each_stage else torch.full((self._samples,), STAGES - 1)
+        """Write captions of each image, and learn by their advantages."""
+        device, images, beams = visual.cells.device, len(references), self._beams
+        writers = torch.full((beams,), STAGES - 1) if beams else torch.arange(STAGES)
         stages = writers.repeat(images).to(device)
 
-        def write(search: Callable[..., Found]) -> tuple[Tensor, Tensor]:
+        def write(search: Callable[..., Found], count: int) -> tuple[Tensor, Tensor]:
             """The captions (rows, max words), and their rewards (images, writers)."""
             with torch.no_grad():
                 decoding = StackedDecoding(decoder, visual, stages)
-                tokens = search(decoding, len(stages), max_words=max_words, device=device).tokens
+                tokens = search(decoding, count, max_words=max_words, device=device).tokens
             decode = decoder.embedding.vocabulary.decode
             pairs = zip(tokens.view(images, -1, max_words).tolist(), references, strict=True)
             rewards = [self.rewards(list(map(decode, rows)), true) for rows, true in pairs]
             return tokens, torch.tensor(rewards, device=device)
 
-        sampled, rewards = write(sample_search)
-        get_event_storage().put_scalar("sampled_CIDErD", 100 * float(rewards[:, -1].mean()))
-        if each_stage:
-            advantage = advantages(rewards, write(greedy_search)[1])
-        else:
+        if beams:
+            sampled, rewards = write(partial(beam_hypotheses, beams=beams), images)
             advantage = over_siblings(rewards)
+        else:
+            sampled, rewards = write(sample_search, len(stages))
+            advantage = advantages(rewards, write(greedy_search, len(stages))[1])
+        of_last_stage = rewards[:, -(beams or 1) :]
+        get_event_storage().put_scalar("sampled_CIDErD", 100 * float(of_last_stage.mean()))
         # Autocast would reuse the weights as it cast them above, where no gradient reaches them.
         torch.clear_autocast_cache()
 
@@ -75,6 +78,6 @@ def advantages(sampled: Tensor, greedy: Tensor) -> Tensor:
     return sampled - greedy + F.pad(sampled.diff(dim=1), (1, 0))
 
 
-def over_siblings(sampled: Tensor) -> Tensor:
-    """(B, samples): a sample's reward over the mean of its image's other samples."""
-    return sampled - (sampled.sum(1, keepdim=True) - sampled) / (sampled.shape[1] - 1)
+def over_siblings(rewards: Tensor) -> Tensor:
+    """(B, beams): a hypothesis's reward over the mean of its image's other hypotheses."""
+    return rewards - (rewards.sum(1, keepdim=True) - rewards) / (rewards.shape[1] - 1)
