@@ -9,5 +9,5 @@ SOLVER:
   BACKBONE_LR_FACTOR: 0.0
   BASE_LR: 0.0002
   WEIGHT_DECAY: 0.0
-  MAX_ITER: 900
+  MAX_ITER: 2000
 OUTPUT_DIR: output/flickr8k/acn_self_critical
