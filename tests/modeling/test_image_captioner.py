@@ -143,7 +143,7 @@ def test_a_beam_too_narrow_to_compare_its_hypotheses_is_refused(beams):
         SelfCriticalLoss([["ring"]], beams)
 
 
-@pytest.mark.parametrize("beams", [0, 40])
+@pytest.mark.parametrize("beams", [0, 4, 40])
 def test_rewards_alone_teach_each_image_its_own_word(beams, storage):
     model = tiny_model({"MODEL.LSTM.SELF_CRITICAL": True, "MODEL.VOCABULARY.MAX_WORDS": 1}, ACN)
     loss = SelfCriticalLoss([["ring"], ["star"]], beams)
