@@ -12,8 +12,8 @@ from detectron2.config import CfgNode, get_cfg
 from detectron2.utils.file_io import PathManager
 
 from .errors import InputError, MissingFileError
-from .files import StrPath, require
-from .weights_file import as_checkpoint
+from .storage.files import StrPath, require
+from .storage.weights_file import as_checkpoint
 
 STARTER = "starter"
 

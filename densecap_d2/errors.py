@@ -21,5 +21,9 @@ class WeightsError(DenseCapError, RuntimeError):
     """The model has no weights, or weights that do not fit its config."""
 
 
+class LaterFormatError(InputError, WeightsError):
+    """A stored file was written by a later release."""
+
+
 class JavaError(DenseCapError, RuntimeError):
     """A scorer that runs on Java could not be started, or stopped answering."""

@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download
 from hypothesis import HealthCheck, settings
 
 from densecap_d2 import register_dense_captions, register_image_captions
-from densecap_d2.data.scenes import write_scenes
+from densecap_d2.data.datasets.scenes import write_scenes
 from densecap_d2.metrics import Meteor
 
 from .helpers import ACN, ROOT, tiny_config, train
@@ -65,8 +65,7 @@ def warm_meteor(meteor, monkeypatch):
     """Have the product ask the session's real METEOR, in place of starting Java anew."""
     for module in (
         "cli.score",
-        "evaluation.dense_evaluator",
-        "evaluation.image_evaluator",
+        "evaluation.evaluators",
         "cli.predict",
     ):
         monkeypatch.setattr(f"densecap_d2.{module}.Meteor", lambda: contextlib.nullcontext(meteor))

@@ -10,8 +10,8 @@ import torch
 
 from densecap_d2 import CaptionPredictor, get_config
 from densecap_d2.data.context_store import ContextStore
-from densecap_d2.engine import region_index
-from densecap_d2.engine.retrieval import RegionSearch
+from densecap_d2.engine.inference import region_index
+from densecap_d2.engine.inference.retrieval import RegionSearch
 
 from .helpers import ROOT, train
 

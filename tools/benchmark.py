@@ -12,7 +12,7 @@ from benchmarks import files, models, trained
 from densecap_d2 import DenseCapError
 from densecap_d2.cli.common import add_config_arguments, positive, start_logging
 from densecap_d2.config import STARTER
-from densecap_d2.engine.precision import PRECISIONS
+from densecap_d2.engine.devices import PRECISIONS
 
 JOBS = {
     "inference": models.inference,

@@ -10,8 +10,8 @@ from typing import Any
 from tqdm import tqdm
 
 from ..data import Records, has_boxes, load_dataset, read_image, survey
-from ..data.images import ImageError
-from ..data.usable import Survey, require_stated_size, usable_phrases
+from ..data.datasets.usable import Survey, require_stated_size, usable_phrases
+from ..data.media.images import ImageError
 from ..errors import InputError
 from ..visualization import draw_regions
 from .common import positive, saving, start_logging

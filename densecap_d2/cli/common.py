@@ -12,9 +12,9 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from ..config import STARTER, get_config
-from ..engine.predictor import usable_device
+from ..engine.inference.predictor import usable_device
 from ..errors import DenseCapError, InputError
-from ..files import require
+from ..storage.files import require
 
 _DATASETS = ("DATASETS.TRAIN", "DATASETS.TEST")
 

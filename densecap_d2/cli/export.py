@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..config import get_config
-from ..engine.export import export_model
+from ..engine.inference.export import export_model
 from .common import start_logging
 
 

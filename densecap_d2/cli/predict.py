@@ -11,14 +11,14 @@ from pathlib import Path
 from detectron2.utils import comm
 
 from ..data import Records, has_boxes, load_dataset
+from ..data.datasets.matching import ImageFinder
 from ..data.formats import read_boxes
-from ..data.matching import ImageFinder
-from ..data.media import Source, find_sources
-from ..engine.batch_prediction import BatchPrediction
+from ..data.media.sources import Source, find_sources
+from ..engine.devices import PRECISIONS
 from ..engine.distributed import joined_if_launched
-from ..engine.journal import Entry
-from ..engine.precision import PRECISIONS
-from ..engine.predictor import CaptionPredictor
+from ..engine.inference.batch_prediction import BatchPrediction
+from ..engine.inference.journal import Entry
+from ..engine.inference.predictor import CaptionPredictor
 from ..errors import InputError
 from ..evaluation import true_images
 from ..evaluation.marking import mark_regions

@@ -6,8 +6,8 @@ import logging
 from pathlib import Path
 
 from ..data import has_boxes, load_dataset
-from ..data.fields import ImageId
-from ..data.predictions import read_image_captions, read_predictions
+from ..data.formats.fields import ImageId
+from ..data.formats.predictions import read_image_captions, read_predictions
 from ..errors import InputError
 from ..evaluation import true_captions, true_images
 from ..metrics import (
@@ -16,9 +16,9 @@ from ..metrics import (
     Meteor,
     TrueImage,
     match_predictions,
+    mismatch_warnings,
     paired_bootstrap,
     score_image_captions,
-    suspicions,
 )
 from ..metrics.dense import IOU_THRESHOLDS, METEOR_THRESHOLDS
 from ..visualization import plot_average_precision
@@ -66,7 +66,7 @@ def _score_regions(truth: list[TrueImage], meteor: Meteor, args: argparse.Namesp
     paths = [path for path in (args.predictions, args.against) if path]
     matches = []
     for path, predictions in [(path, read_predictions(path)) for path in paths]:
-        for warning in suspicions(truth, predictions):
+        for warning in mismatch_warnings(truth, predictions):
             logger.warning("%s: %s", path, warning)
         matches.append(match_predictions(truth, predictions, meteor.sentence_scores, args.protocol))
     scores = matches[0].scores()

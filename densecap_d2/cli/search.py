@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from ..data import read_image
-from ..data.media import find_sources
-from ..engine.retrieval import RegionSearch
-from ..files import cache_root
+from ..data.media.sources import find_sources
+from ..engine.inference.retrieval import RegionSearch
+from ..storage.files import cache_root
 from ..visualization.crops import draw_crops
 from .common import add_model_arguments, model_from, positive, saving, start_logging
 

@@ -14,7 +14,7 @@ from ..data.context_store import StoreError
 from ..engine import CaptionTrainer
 from ..engine.checkpoints import AtomicCheckpointer
 from ..engine.distributed import joined_if_launched
-from ..engine.trainer import fit_to_machine, results_folder
+from ..engine.training.trainer import fit_to_machine, results_folder
 from ..errors import InputError
 from .common import add_config_arguments, config_from, start_logging
 

@@ -1,11 +1,13 @@
-from .builtin import register_builtin_datasets
-from .catalog import load_dataset, register_dense_captions, register_image_captions
+"""How do files become a model's inputs?"""
+
+from .datasets.builtin import register_builtin_datasets
+from .datasets.catalog import load_dataset, register_dense_captions, register_image_captions
+from .datasets.usable import survey
 from .formats import read_annotations
-from .images import read_image
+from .formats.table import Records, has_boxes
 from .loaders import EvaluationLoader, TrainLoader
 from .mapper import CaptionMapper
-from .table import Records, has_boxes
-from .usable import survey
+from .media.images import read_image
 
 __all__ = [
     "CaptionMapper",

@@ -10,10 +10,9 @@ import numpy as np
 import torch
 
 from ..errors import InputError
-from ..files import write_atomically
+from ..storage.files import write_atomically
+from ..storage.versions import STORE_FORMAT, require_known_format
 from ..structures import ObjectContext
-
-STORE_FORMAT = 1
 
 
 class StoreError(InputError):
@@ -34,11 +33,7 @@ class ContextStore:
         self.folder = folder
         try:
             header = json.loads((folder / "header.json").read_text(encoding="utf-8"))
-            if header["format"] > STORE_FORMAT:
-                raise InputError(
-                    f"The context store {folder} has format {header['format']}, and this "
-                    f"densecap_d2 reads up to {STORE_FORMAT}. Upgrade densecap_d2."
-                )
+            require_known_format(f"The context store {folder}", header["format"], STORE_FORMAT)
             self.fingerprint: dict[str, Any] = header["fingerprint"]
             self.names: list[str] = header["names"]
             self._length: int = header["images"]

@@ -1,4 +1,4 @@
-"""Batches for training and for evaluation."""
+"""Builds the batches for training and for evaluation."""
 
 import itertools
 import logging
@@ -6,7 +6,8 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..errors import InputError
 from .context_store import ContextStore
-from .images import ImageError
-from .skips import Skips
-from .table import AnnotationTable, Records
+from .datasets.usable import describe
+from .formats.table import AnnotationTable, Records
+from .media.images import ImageError
 
 logger = logging.getLogger(__name__)
+
+_BAD_IMAGES_TOLERATED = 20  # Beyond these, training stops if more are bad than good.
 
 Mapper = Callable[[Mapping[str, Any]], dict[str, Any]]
 Batch = list[dict[str, Any]]
@@ -180,3 +183,42 @@ def _upright(records: Records) -> np.ndarray:
     if isinstance(records, AnnotationTable):
         return np.asarray(records.sizes[:, 0] > records.sizes[:, 1])
     return np.array([record.get("height", 0) > record.get("width", 0) for record in records])
+
+
+class Skips:
+    """What a training loader has left out. Each image counts once, however often it comes."""
+
+    def __init__(self) -> None:
+        self.by_reason: Counter[str] = Counter()
+        self._good: set[int] = set()
+        self._bad: dict[int, str] = {}
+
+    def count(
+        self, image: int | None, phrases: Iterable[str], failed: Mapping[int, tuple[str, str]]
+    ) -> None:
+        """
+        Args:
+            image: the one that was read in the end; None if none could be.
+            phrases: the reasons for its phrases that were left out.
+            failed: the reason and the message for each image that was tried before it.
+        """
+        for index, (reason, problem) in failed.items():
+            if index not in self._bad:
+                self._bad[index] = problem
+                self.by_reason[reason] += 1
+                logger.warning("Skipped (%d so far): %s", len(self._bad), problem)
+        if image is not None and image not in self._good:
+            self._good.add(image)
+            self.by_reason.update(phrases)
+        if image is None or len(self._bad) > max(len(self._good), _BAD_IMAGES_TOLERATED):
+            self._stop()
+
+    def require_mostly_good(self, images: int) -> None:
+        if 2 * len(self._bad) > images:
+            self._stop()
+
+    def _stop(self) -> None:
+        raise InputError(
+            f"Most training images cannot be used ({describe(self.by_reason)}). "
+            f"One is {min(self._bad.values())} `densecap check` lists them all."
+        )

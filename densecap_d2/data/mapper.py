@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..structures import Captions
-from .images import ImageError, in_order, read_image
-from .usable import require_stated_size, usable_phrases
+from .datasets.usable import require_stated_size, usable_phrases
+from .media.images import ImageError, in_order, read_image
 
 logger = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from detectron2.modeling import build_model
 
 from ..config import add_densecap_config, leaves
 from ..errors import WeightsError
-from ..files import require, write_atomically
 from ..modeling import Captioner
 from ..modeling.backbone.frozen import digest_tensors
-from ..weights_file import read_weights
+from ..storage.files import require, write_atomically
+from ..storage.weights_file import read_weights
 
 logger = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
-from .dense_evaluator import DenseCaptionEvaluator
-from .image_evaluator import ImageCaptionEvaluator
+"""How are a model's outputs scored inside detectron2's loops?"""
+
+from .evaluators import DenseCaptionEvaluator, ImageCaptionEvaluator
 from .truth import true_captions, true_images
 
 __all__ = ["DenseCaptionEvaluator", "ImageCaptionEvaluator", "true_captions", "true_images"]

@@ -1,10 +1,10 @@
-import numpy as np
 from detectron2.structures import BoxMode
 
 from ..data import Records
-from ..data.fields import ImageId, image_id
-from ..data.table import AnnotationTable
+from ..data.formats.fields import ImageId, image_id
+from ..data.formats.table import AnnotationTable
 from ..metrics import TrueImage
+from ..structures.boxes import annotation_boxes
 
 
 def true_images(records: Records) -> list[TrueImage]:
@@ -17,9 +17,7 @@ def true_images(records: Records) -> list[TrueImage]:
     images = []
     for record in records:
         regions = record.get("annotations", ())
-        boxes = np.array([region["bbox"] for region in regions], dtype=np.float64).reshape(-1, 4)
-        corners = [region["bbox_mode"] == BoxMode.XYXY_ABS for region in regions]
-        boxes[corners, 2:] -= boxes[corners, :2]
+        boxes = annotation_boxes(regions, BoxMode.XYWH_ABS)
         phrases = [region["caption"] for region in regions]
         images.append(TrueImage(image_id(record["image_id"]), boxes, phrases))
     return images

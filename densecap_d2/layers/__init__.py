@@ -1,3 +1,5 @@
+"""Which building blocks do the models share?"""
+
 from .attention import KeyValueCache, MultiHeadAttention
 from .criss_cross import CrissCrossAttention
 from .deformable import DeformableConv

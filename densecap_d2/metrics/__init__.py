@@ -1,9 +1,11 @@
+"""How good are these predictions? The scores work on plain data, with no model."""
+
 from .bootstrap import paired_bootstrap
 from .cider import CiderD
 from .dense import PROTOCOLS, DenseScores, Matches, Prediction, TrueImage, match_predictions
 from .meteor import Meteor, find_meteor
+from .mismatches import mismatch_warnings
 from .rare_words import rare_word_recall
-from .suspicions import suspicions
 from .whole_image import score_image_captions
 
 __all__ = [
@@ -16,8 +18,8 @@ __all__ = [
     "TrueImage",
     "find_meteor",
     "match_predictions",
+    "mismatch_warnings",
     "paired_bootstrap",
     "rare_word_recall",
     "score_image_captions",
-    "suspicions",
 ]

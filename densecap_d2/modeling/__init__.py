@@ -1,3 +1,5 @@
+"""What are the models, and the parts that they put into detectron2's registries?"""
+
 from .backbone import FrozenTrunk, TimmTrunk
 from .etdc import ETDCROIHeads
 from .meta_arch import Captioner, DenseCaptioner, ImageCaptioner, captions_whole_images

@@ -1,10 +1,12 @@
+"""Which words does a decoder write? It has greedy, sampling and beam search."""
+
 from .beam import beam_hypotheses, beam_search
-from .decoding import Decoding, Found
+from .decoding import Decoding, Hypotheses
 from .single import greedy_search, log_likelihoods, sample_search
 
 __all__ = [
     "Decoding",
-    "Found",
+    "Hypotheses",
     "beam_hypotheses",
     "beam_search",
     "greedy_search",

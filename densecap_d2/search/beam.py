@@ -1,24 +1,24 @@
 import torch
 
 from ..text import END, PAD, START
-from .decoding import Decoding, Found, all_ended, next_log_probabilities
+from .decoding import Decoding, Hypotheses, all_ended, next_log_probabilities
 
 
 def beam_search(
     decoding: Decoding, count: int, *, beams: int, max_words: int, device: torch.device
-) -> Found:
+) -> Hypotheses:
     """The best of each caption's `beam_hypotheses`.
 
     The best mean log-probability wins, since the sum would favour short captions.
     """
     found = beam_hypotheses(decoding, count, beams=beams, max_words=max_words, device=device)
     mean, best = found.log_probability.view(count, beams).max(1)
-    return Found(found.tokens[torch.arange(count, device=device) * beams + best], mean)
+    return Hypotheses(found.tokens[torch.arange(count, device=device) * beams + best], mean)
 
 
 def beam_hypotheses(
     decoding: Decoding, count: int, *, beams: int, max_words: int, device: torch.device
-) -> Found:
+) -> Hypotheses:
     """Write `count` captions, keeping the `beams` likeliest hypotheses of each.
 
     Ended hypotheses stay in the beam. Where the vocabulary allows too few, the likeliest repeats.
@@ -46,4 +46,4 @@ def beam_hypotheses(
         written[:, position] = tokens
         live = live[parents] & (tokens != END) & total.flatten().isfinite()
     rows = (first_row[:, None] + torch.arange(beams, device=device) * total.isfinite()).flatten()
-    return Found(written[rows], (total.flatten() / (written != PAD).sum(1))[rows])
+    return Hypotheses(written[rows], (total.flatten() / (written != PAD).sum(1))[rows])

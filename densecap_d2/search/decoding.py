@@ -1,4 +1,4 @@
-"""What a search asks of a model, and the rules that every search keeps."""
+"""Defines what a search asks of a model, and the rules that every search keeps."""
 
 from typing import NamedTuple, Protocol
 
@@ -21,7 +21,7 @@ class Decoding(Protocol):
         """Make caption i continue what was caption `parents[i]`."""
 
 
-class Found(NamedTuple):
+class Hypotheses(NamedTuple):
     """
     Attributes:
         tokens: (N, max_words): the words, `END` if there is room for it, then `PAD`.

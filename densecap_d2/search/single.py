@@ -6,15 +6,19 @@ import torch
 from torch import Tensor
 
 from ..text import END, PAD, START, UNKNOWN
-from .decoding import Decoding, Found, all_ended, next_log_probabilities
+from .decoding import Decoding, Hypotheses, all_ended, next_log_probabilities
 
 
-def greedy_search(decoding: Decoding, count: int, *, max_words: int, device: torch.device) -> Found:
+def greedy_search(
+    decoding: Decoding, count: int, *, max_words: int, device: torch.device
+) -> Hypotheses:
     """Write `count` captions, each time taking the likeliest word."""
     return _write(decoding, count, max_words, device, _likeliest)
 
 
-def sample_search(decoding: Decoding, count: int, *, max_words: int, device: torch.device) -> Found:
+def sample_search(
+    decoding: Decoding, count: int, *, max_words: int, device: torch.device
+) -> Hypotheses:
     """Write `count` captions, drawing each word by its probability among those that may follow."""
 
     def draw(scores: Tensor) -> Tensor:
@@ -45,7 +49,7 @@ def _write(
     max_words: int,
     device: torch.device,
     choose: Callable[[Tensor], Tensor],
-) -> Found:
+) -> Hypotheses:
     written = torch.full((count, max_words), PAD, device=device)
     tokens = torch.full((count,), START, device=device)
     live = torch.ones(count, dtype=torch.bool, device=device)
@@ -57,4 +61,4 @@ def _write(
         written[:, position] = tokens = choose(scores)
         total += scores.gather(1, tokens[:, None])[:, 0]
         live = live & (tokens != END)
-    return Found(written, total / (written != PAD).sum(1))
+    return Hypotheses(written, total / (written != PAD).sum(1))

@@ -1,3 +1,5 @@
+"""Which types carry regions, captions and objects between the parts?"""
+
 from .captions import Captions
 from .object_context import ObjectContext
 

@@ -1,6 +1,7 @@
-from .rarity import rare_count
+"""How does text become word ids, and back?"""
+
 from .tokenizer import normalize, tokenize
-from .vocabulary import END, FIRST_WORD, PAD, START, UNKNOWN, Vocabulary
+from .vocabulary import END, FIRST_WORD, PAD, START, UNKNOWN, Vocabulary, rare_count
 
 __all__ = [
     "END",

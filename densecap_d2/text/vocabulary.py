@@ -1,4 +1,9 @@
+"""Numbers the words, and tells rare ones from frequent ones."""
+
 from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from .tokenizer import tokenize
 
@@ -28,3 +33,14 @@ class Vocabulary:
     def decode(self, ids: Iterable[int]) -> str:
         """The words among `ids`, without the special tokens."""
         return " ".join(self.words[index - FIRST_WORD] for index in ids if index >= FIRST_WORD)
+
+
+def rare_count(counts: ArrayLike, share: float) -> int:
+    """The highest count up to which words together make at most `share` of all occurrences.
+
+    Half of any vocabulary is words that almost never occur, so the median word says little about
+    what a text is made of. This quantile weighs each word by its occurrences.
+    """
+    values, words = np.unique(counts, return_counts=True)
+    occurrences = (values * words).cumsum()
+    return int(values[occurrences <= share * occurrences.max(initial=0)].max(initial=0))

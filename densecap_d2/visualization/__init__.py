@@ -1,3 +1,5 @@
+"""How are results shown to people?"""
+
 from .attention_maps import draw_attention_maps
 from .plots import plot_average_precision, plot_word_histogram
 from .regions import draw_regions, without_repeats

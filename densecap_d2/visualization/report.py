@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ..files import write_atomically
+from ..storage.files import write_atomically
 
 
 def write_report(path: Path, entries: Iterable[Mapping[str, Any]]) -> None:

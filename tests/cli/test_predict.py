@@ -10,7 +10,7 @@ from PIL import Image
 from densecap_d2 import CaptionPredictor, DenseCapError, get_config
 from densecap_d2.cli import main
 from densecap_d2.data import read_image
-from densecap_d2.engine import precision
+from densecap_d2.engine import devices as precision
 
 from ..helpers import torchrun
 

@@ -9,7 +9,7 @@ from PIL import Image
 from densecap_d2 import add_densecap_config
 from densecap_d2.cli import main
 from densecap_d2.data import read_image
-from densecap_d2.data.scenes import generate_scene
+from densecap_d2.data.datasets.scenes import generate_scene
 
 from ..helpers import ACN, tiny_arguments
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from densecap_d2.data import EvaluationLoader, TrainLoader
-from densecap_d2.data.images import ImageError
+from densecap_d2.data.media.images import ImageError
 from densecap_d2.errors import InputError
 
 

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from densecap_d2 import DenseCapError
-from densecap_d2.data import json_file, read_annotations
-from densecap_d2.data.predictions import read_predictions
+from densecap_d2.data import read_annotations
+from densecap_d2.data.formats import json_file
+from densecap_d2.data.formats.predictions import read_predictions
 
 from ..helpers import write_json
 

@@ -3,8 +3,8 @@ from collections import Counter
 import numpy as np
 
 from densecap_d2.data import load_dataset, read_image
-from densecap_d2.data.scenes import generate_scene
-from densecap_d2.data.scenes.shapes import COLOURS
+from densecap_d2.data.datasets.scenes import generate_scene
+from densecap_d2.data.datasets.scenes.shapes import COLOURS
 from densecap_d2.metrics.boxes import iou
 
 SCENES = [generate_scene(1, index) for index in range(600)]

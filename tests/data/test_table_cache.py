@@ -3,7 +3,9 @@ import pickle
 
 import pytest
 
-from densecap_d2.data import formats, read_annotations, survey, table_cache, usable
+from densecap_d2.data import formats, read_annotations, survey
+from densecap_d2.data.datasets import usable
+from densecap_d2.data.formats import table_cache
 
 CONTENT = "file_name,x,y,width,height,caption\n" + "".join(
     f"{n % 3}.jpg,{n},0,{n % 7},5,dog number {n}\n" for n in range(3000)

@@ -11,8 +11,8 @@ from densecap_d2 import CaptionTrainer, DenseCapError, get_config, register_dens
 from densecap_d2.cli import main
 from densecap_d2.data import read_image
 from densecap_d2.data.context_store import ContextStore
-from densecap_d2.engine import context
-from densecap_d2.engine.context import StorePlan
+from densecap_d2.engine.training import context
+from densecap_d2.engine.training.context import StorePlan
 from densecap_d2.modeling import ObjectExtractor
 
 from ..detectors import classifier, detectron2_detector, hugging_face_detector

@@ -5,7 +5,7 @@ import torch
 
 from densecap_d2 import CaptionTrainer, get_config
 from densecap_d2.engine.checkpoints import load_model
-from densecap_d2.engine.context import StorePlan
+from densecap_d2.engine.training.context import StorePlan
 
 from ..detectors import detectron2_detector
 from ..helpers import ACN, ROOT, tiny_arguments, tiny_config, torchrun, write_json

@@ -7,7 +7,7 @@ from detectron2.engine import DefaultTrainer, hooks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from densecap_d2 import CaptionTrainer, DenseCapError, register_dense_captions
-from densecap_d2.engine.trainer import fit_to_machine
+from densecap_d2.engine.training.trainer import fit_to_machine
 
 from ..helpers import ACN, tiny_config, tiny_model, train, write_json
 
@@ -55,7 +55,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, optimi
 @pytest.mark.parametrize("name", ["scenes/etdc.yaml", ACN])
 @pytest.mark.parametrize(("able", "used"), [(True, torch.bfloat16), (False, torch.float32)])
 def test_a_cpu_trains_in_bfloat16_only_if_it_is_able(tmp_path, monkeypatch, name, able, used):
-    monkeypatch.setattr("densecap_d2.engine.trainer.cpu_has_bfloat16", lambda: able)
+    monkeypatch.setattr("densecap_d2.engine.training.trainer.cpu_has_bfloat16", lambda: able)
     options = {"OUTPUT_DIR": str(tmp_path), "SOLVER.CPU_BFLOAT16": True, "SOLVER.MAX_ITER": 2}
     options["DATASETS.TRAIN"] = ("tiny_captions" if name == ACN else "tiny",)
     trainer, seen = CaptionTrainer(tiny_config(options, name)), set()

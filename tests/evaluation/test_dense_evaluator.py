@@ -10,7 +10,7 @@ from detectron2.utils.visualizer import Visualizer
 
 from densecap_d2 import Captions, CaptionTrainer, DenseCapError, DenseCaptionEvaluator
 from densecap_d2.data import load_dataset, read_image
-from densecap_d2.data.usable import corners_of
+from densecap_d2.structures.boxes import annotation_boxes
 
 from ..helpers import WORDS, tiny_config, tiny_model
 
@@ -20,7 +20,10 @@ def oracle(inputs):
     outputs = []
     for x in inputs:
         regions = load_dataset("tiny")[x["image_id"]]["annotations"]
-        found = Instances((128, 128), pred_boxes=Boxes(torch.from_numpy(corners_of(regions))))
+        found = Instances(
+            (128, 128),
+            pred_boxes=Boxes(torch.from_numpy(annotation_boxes(regions, BoxMode.XYXY_ABS))),
+        )
         found.scores = torch.linspace(1, 0.5, len(regions))
         found.pred_classes = torch.zeros(len(regions), dtype=torch.long)
         found.pred_captions = Captions(region["caption"] for region in regions)
@@ -67,7 +70,9 @@ def test_plain_dicts_with_corner_boxes_serve_as_the_truth(loader, warm_meteor):
     records = list(load_dataset("tiny"))
     for record in records:
         for region, box in zip(
-            record["annotations"], corners_of(record["annotations"]), strict=True
+            record["annotations"],
+            annotation_boxes(record["annotations"], BoxMode.XYXY_ABS),
+            strict=True,
         ):
             region.update(bbox=box.tolist(), bbox_mode=BoxMode.XYXY_ABS)
     DatasetCatalog.register("plain", lambda: records)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from densecap_d2 import Captions, get_config
 from densecap_d2.data import load_dataset, survey
-from densecap_d2.data.detections import COCO_NAMES
+from densecap_d2.data.formats.detections import COCO_NAMES
 from densecap_d2.modeling.etdc.dvfh import Resampler
 from densecap_d2.modeling.etdc.frequency_rules import LiteralRule, QuantileRule
 from densecap_d2.modeling.etdc.sampling import Sampled, loosen_replacements, twins

@@ -5,7 +5,7 @@ from torch.nn import functional as F
 from densecap_d2.errors import InputError
 from densecap_d2.modeling.stacked_lstm import SelfCriticalLoss, StackedDecoding, self_critical
 from densecap_d2.modeling.word_embedding import shift_right
-from densecap_d2.search import Found, greedy_search, log_likelihoods
+from densecap_d2.search import Hypotheses, greedy_search, log_likelihoods
 from densecap_d2.text import FIRST_WORD, PAD
 
 from ..helpers import ACN, WORDS, random_input, tiny_model
@@ -119,7 +119,9 @@ def test_a_step_makes_a_rewarded_sample_likelier_and_a_worse_one_less(
     for name, text in (("sample_search", sample), ("greedy_search", greedy)):
         encoded = model.embedding.encode([text] * 3, model.max_words)
         tokens[text] = F.pad(encoded, (0, model.max_words - encoded.shape[1]), value=PAD)
-        monkeypatch.setattr(self_critical, name, lambda *_, t=text, **__: Found(tokens[t], None))
+        monkeypatch.setattr(
+            self_critical, name, lambda *_, t=text, **__: Hypotheses(tokens[t], None)
+        )
 
     def likelihoods():
         outputs, _ = model.decoder(shift_right(tokens[sample][:1]), model.encode([one]))

@@ -16,9 +16,9 @@ import numpy as np
 
 from densecap_d2.cli import main
 from densecap_d2.data import TrainLoader, load_dataset, survey
-from densecap_d2.data.predictions import write_predictions
-from densecap_d2.data.text_file import read_text
-from densecap_d2.files import datasets_root, require
+from densecap_d2.data.formats.predictions import write_predictions
+from densecap_d2.data.formats.text_file import read_text
+from densecap_d2.storage.files import datasets_root, require
 from densecap_d2.text import Vocabulary
 
 from .measure import Figures, in_new_process, now, peak_mib

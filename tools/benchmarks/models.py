@@ -20,8 +20,8 @@ from torchvision.ops import deform_conv2d
 from densecap_d2 import CaptionTrainer
 from densecap_d2.cli.common import config_from
 from densecap_d2.data import CaptionMapper
-from densecap_d2.engine.precision import set_precision
-from densecap_d2.engine.trainer import fit_to_machine
+from densecap_d2.engine.devices import set_precision
+from densecap_d2.engine.training.trainer import fit_to_machine
 from densecap_d2.errors import InputError
 from densecap_d2.layers import DeformableConv
 from densecap_d2.modeling import Captioner, DenseCaptioner, ImageCaptioner

@@ -11,11 +11,11 @@ import numpy as np
 
 from densecap_d2 import CaptionPredictor, get_config
 from densecap_d2.data import load_dataset
-from densecap_d2.engine.retrieval import RegionSearch
+from densecap_d2.engine.inference.retrieval import RegionSearch
 from densecap_d2.errors import InputError
 from densecap_d2.evaluation import true_images
-from densecap_d2.files import cache_root
 from densecap_d2.metrics.boxes import iou
+from densecap_d2.storage.files import cache_root
 
 from .measure import Figures, median_seconds, peak_mib
 

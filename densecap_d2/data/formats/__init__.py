@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from ...errors import InputError
-from ..fields import ids_of_files
-from ..table import AnnotationTable
-from ..table_cache import cached_table
-from ..text_file import first_characters, read_text
 from .builder import TableBuilder
 from .delimited import read_delimited
 from .entities import read_entities
+from .fields import ids_of_files
 from .json_formats import read_json
+from .table import AnnotationTable
+from .table_cache import cached_table
+from .text_file import first_characters, read_text
 
 
 def read_annotations(path: Path, split: str = "") -> AnnotationTable:

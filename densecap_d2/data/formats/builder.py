@@ -2,9 +2,10 @@ from array import array
 
 import numpy as np
 
-from ..fields import Box, FieldError, ImageId, ids_of_files, shown
-from ..limits import MAX_REGIONS_AN_IMAGE
-from ..table import AnnotationTable
+from .fields import Box, FieldError, ImageId, ids_of_files, shown
+from .table import AnnotationTable
+
+MAX_REGIONS_AN_IMAGE = 5_000
 
 
 class TableBuilder:

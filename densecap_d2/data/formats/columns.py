@@ -7,8 +7,9 @@ from typing import Any
 
 from detectron2.structures import BoxMode
 
-from .. import fields
-from ..fields import Box, FieldError, shown
+from ...structures.boxes import to_xywh
+from . import fields
+from .fields import Box, FieldError, shown
 
 # Without case, spaces and punctuation. A role's first name wins over its others.
 _NAMES = {
@@ -104,7 +105,7 @@ class Columns:
         else:
             box = fields.box([record[key] for key in keys], keys)
             corners = self.key("right") is not None
-        return (box[0], box[1], box[2] - box[0], box[3] - box[1]) if corners else box
+        return tuple(to_xywh(box)[0].tolist()) if corners else box
 
 
 def columns_of(record: Any) -> Columns:

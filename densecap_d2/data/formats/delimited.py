@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from .. import fields
-from ..fields import FieldError, shown
-from ..text_file import open_text
+from . import fields
 from .builder import TableBuilder
 from .columns import Columns, plain
+from .fields import FieldError, shown
 from .numbers import Numbers
 from .records import add_record
+from .text_file import open_text
 
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 50

@@ -9,11 +9,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ...errors import InputError
-from ...files import require
-from .. import fields
-from ..fields import Box, FieldError
-from ..text_file import open_text, read_text
+from ...storage.files import require
+from . import fields
 from .builder import TableBuilder
+from .fields import Box, FieldError
+from .text_file import open_text, read_text
 
 _MENTION = re.compile(r"\[/EN#(\d+)\S* ([^\[\]]*)\]")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

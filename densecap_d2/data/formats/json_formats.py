@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from .. import fields
-from ..fields import FieldError, parse_each, shown
-from ..json_file import JsonFile
+from . import fields
 from .builder import TableBuilder
 from .columns import columns_of
+from .fields import FieldError, parse_each, shown
+from .json_file import JsonFile
 from .records import add_image, add_phrase, add_record, is_in_split
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .. import fields
-from ..fields import FieldError, ImageId, shown
+from . import fields
 from .builder import TableBuilder
 from .columns import Columns, Record, columns_of
+from .fields import FieldError, ImageId, shown
 
 
 def add_record(builder: TableBuilder, record: Any, split: str = "") -> None:

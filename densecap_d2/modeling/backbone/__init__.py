@@ -1,3 +1,5 @@
+"""How does an image become feature maps?"""
+
 from .acn import ACNBackbone
 from .frozen import FrozenTrunk
 from .fused import FusedBackbone

@@ -13,7 +13,7 @@ from detectron2.modeling import Backbone
 from safetensors import SafetensorError
 from torch import Tensor
 
-from ...files import write_atomically
+from ...storage.files import write_atomically
 
 
 class FrozenTrunk(Backbone):

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from ...errors import InputError
 from ...layers import ImageSizes
-from ...search import Found, beam_search, greedy_search
+from ...search import Hypotheses, beam_search, greedy_search
 from ...structures import ObjectContext
 from ...text import PAD
 from ..word_embedding import WordEmbedding, shift_right
@@ -113,7 +113,7 @@ class CaptionHead(nn.Module):
         logits = self.decoder.embedding.logits(states[written])
         return F.cross_entropy(logits, targets[written], label_smoothing=self.label_smoothing)
 
-    def search(self, regions: Regions) -> Found:
+    def search(self, regions: Regions) -> Hypotheses:
         """Caption all regions of all images together."""
         count, words, device = len(regions), self.max_words, self.decoder.embedding.weight.device
         if self.beam_size == 1 or count == 0:
@@ -123,7 +123,7 @@ class CaptionHead(nn.Module):
         decoding = CachedDecoding(self.decoder, regions, words)
         return beam_search(decoding, count, beams=self.beam_size, max_words=words, device=device)
 
-    def greedy(self, regions: Regions) -> Found:
+    def greedy(self, regions: Regions) -> Hypotheses:
         words, device = self.max_words, self.decoder.embedding.weight.device
         decoding = CachedDecoding(self.decoder, regions, words)
         return greedy_search(decoding, len(regions), max_words=words, device=device)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ...errors import InputError
 from ...metrics import CiderD
-from ...search import Found, beam_hypotheses, greedy_search, log_likelihoods, sample_search
+from ...search import Hypotheses, beam_hypotheses, greedy_search, log_likelihoods, sample_search
 from ...text import PAD, normalize
 from ..word_embedding import shift_right
 from .decoder import STAGES, StackedDecoder, StackedDecoding, Visual
@@ -45,7 +45,7 @@ class SelfCriticalLoss:
         writers = torch.full((beams,), STAGES - 1) if beams else torch.arange(STAGES)
         stages = writers.repeat(images).to(device)
 
-        def write(search: Callable[..., Found], count: int) -> tuple[Tensor, Tensor]:
+        def write(search: Callable[..., Hypotheses], count: int) -> tuple[Tensor, Tensor]:
             """The captions (rows, max words), and their rewards (images, writers)."""
             with torch.no_grad():
                 decoding = StackedDecoding(decoder, visual, stages)

@@ -1,0 +1,1 @@
+"""Which data sets are there, and what of each can be trained on?"""

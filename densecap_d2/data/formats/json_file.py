@@ -1,0 +1,123 @@
+"""JSON and JSON Lines of any size, read one record at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ijson
+import numpy as np
+
+from ...errors import InputError
+from .text_file import first_characters, open_text, open_utf8, read_text
+
+MAX_JSON_DEPTH = 100
+# Parsed whole, a file takes about six times its size in memory. Larger ones are streamed.
+_MAX_WHOLE_BYTES = 32 * 2**20
+_MAX_LINE_CHARACTERS = 16 * 2**20
+_CHUNK_BYTES = 2**20
+_ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}\n'))
+
+
+class JsonFile:
+    """
+    Attributes:
+        is_list: whether the file holds a list, or one record a line. Otherwise it holds an object.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        start = first_characters(path)[0]
+        if start not in "[{":
+            raise InputError(f"{path}, line 1: this is not JSON, which begins with [ or {{.")
+        _check_depth(path)
+        self._is_lines = start == "{" and self._first_line_is_a_record()
+        self.is_list = start == "[" or self._is_lines
+        whole = not self._is_lines and path.stat().st_size <= _MAX_WHOLE_BYTES
+        self._whole: Any = self._parse(read_text(path)) if whole else None
+
+    def numbered(self, noun: str, key: str | None = None) -> Iterator[tuple[str, Any]]:
+        """The items of the file's list, or of the list under `key`, each after its place.
+
+        There are none if there is no such list.
+        """
+        if self.is_list != (key is None):
+            return
+        if self._is_lines:
+            with open_text(self.path) as stream:
+                for number, line in enumerate(stream, 1):
+                    if line.strip():
+                        yield f"{self.path}, line {number}", self._parse(line.rstrip(), number)
+            return
+        if self._whole is None:
+            records = self._stream(f"{key}.item" if key else "item")
+        else:
+            records = self._whole.get(key) if key else self._whole
+            if not isinstance(records, list):
+                return
+        for count, record in enumerate(records, 1):
+            yield f"{self.path}, {noun} {count}", record
+
+    def texts_by_key(self) -> dict[str, list[str]]:
+        """The file's object if it holds only lists of texts, such as captions by image id."""
+        return self._whole if _holds_only_texts(self._whole) else {}
+
+    def _first_line_is_a_record(self) -> bool:
+        with open_text(self.path) as stream:
+            lines = iter(lambda: stream.readline(_MAX_LINE_CHARACTERS), "")
+            try:
+                first = json.loads(next(line for line in lines if line.strip()))
+            except ValueError:
+                return False
+        # A file's one object has only lists and objects in it, or says that it has "images".
+        return "images" not in first and any(
+            isinstance(v, str | int | float) for v in first.values()
+        )
+
+    def _parse(self, text: str, first_line: int = 1) -> Any:
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            place = f"{self.path}, line {first_line - 1 + error.lineno}, column {error.colno}"
+            raise InputError(f"{place}: this is not valid JSON ({error.msg}).") from None
+        except ValueError as error:  # an integer of thousands of digits
+            raise InputError(f"{self.path}: {error}.") from None
+
+    def _stream(self, prefix: str) -> Iterator[Any]:
+        count = 0
+        with open_utf8(self.path) as stream:
+            try:
+                for record in ijson.items(stream, prefix, use_float=True):
+                    count += 1
+                    yield record
+            except (ijson.JSONError, UnicodeError) as error:
+                place = f"{self.path}, after record {count}"
+                raise InputError(f"{place}: this is not valid JSON ({error}).") from None
+
+
+def _holds_only_texts(value: Any) -> bool:
+    return isinstance(value, dict) and all(
+        isinstance(some, list) and some and isinstance(some[0], str) for some in value.values()
+    )
+
+
+def _check_depth(path: Path) -> None:
+    """Count the brackets outside strings, before a parser recurses into them."""
+    depth, in_string, line, carried = 0, 0, 1, b""
+    with open_utf8(path) as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            chunk = _ESCAPE.sub(b"", carried + chunk)
+            carried = b"\\" if chunk.endswith(b"\\") else b""
+            marks = np.frombuffer(chunk.translate(None, _NOT_STRUCTURE) + b" ", np.uint8)
+            quoted = np.bitwise_xor.accumulate(marks == ord('"')) ^ bool(in_string)
+            opens, closes = ((marks == a) | (marks == b) for a, b in (b"[{", b"]}"))
+            depths = depth + ((opens.view(np.int8) - closes.view(np.int8)) * ~quoted).cumsum()
+            if depths.max() > MAX_JSON_DEPTH:
+                line += int((marks[: (depths > MAX_JSON_DEPTH).argmax()] == ord("\n")).sum())
+                raise InputError(
+                    f"{path}, line {line}: the JSON is nested more than {MAX_JSON_DEPTH} deep, "
+                    "the limit."
+                )
+            depth, in_string, line = int(depths[-1]), quoted[-1], line + chunk.count(b"\n")

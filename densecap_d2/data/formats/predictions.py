@@ -1,0 +1,80 @@
+"""Prediction files: COCO results with a caption."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...errors import InputError
+from ...metrics import Prediction
+from ...storage.files import write_atomically
+from ...structures.boxes import to_xywh
+from . import fields
+from .fields import FieldError, ImageId, field, shown
+from .json_file import JsonFile
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    return fields.parse_each(_records(path), parse_prediction)
+
+
+def parse_prediction(record: Any) -> Prediction:
+    return Prediction(
+        image_id=fields.image_id(field(record, "image_id")),
+        box=fields.box(field(record, "bbox")),
+        score=fields.number(field(record, "score"), "score"),
+        caption=fields.caption(field(record, "caption")),
+    )
+
+
+def read_image_captions(path: Path) -> dict[ImageId, str]:
+    captions: dict[ImageId, str] = {}
+
+    def add(record: Any) -> None:
+        image_id = fields.image_id(field(record, "image_id"))
+        if image_id in captions or "bbox" in record:
+            cause = (
+                "it has a box" if "bbox" in record else f"{shown(image_id)} has a caption already"
+            )
+            raise FieldError(f"{cause}. The truth has no boxes, so each image takes one caption.")
+        captions[image_id] = fields.caption(field(record, "caption"))
+
+    fields.parse_each(_records(path), add)
+    return captions
+
+
+def _records(path: Path) -> Iterator[tuple[str, Any]]:
+    source = JsonFile(path)
+    if source.is_list:
+        yield from source.numbered("prediction")
+    elif by_image := source.texts_by_key():
+        for key, texts in by_image.items():
+            yield from ((f"{path}, {shown(key)}", {"image_id": key, "caption": t}) for t in texts)
+    else:
+        raise InputError(
+            f'{path} holds an object. Predictions are a list of {{"image_id", "bbox", "score", '
+            '"caption"}.'
+        )
+
+
+def prediction_records(image: Mapping[str, Any], output: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A model's output for one data set dict, as the file holds it."""
+    about = {"image_id": image["image_id"], "file_name": image.get("file_name")}
+    return [about | record for record in output_records(output)]
+
+
+def output_records(output: Mapping[str, Any]) -> list[dict[str, Any]]:
+    if "instances" not in output:
+        return [{"caption": output["caption"]}]
+    instances = output["instances"]
+    boxes = to_xywh(instances.pred_boxes.tensor.tolist()).tolist()
+    rows = zip(boxes, instances.scores.tolist(), instances.pred_captions, strict=True)
+    return [{"bbox": box, "score": score, "caption": caption} for box, score, caption in rows]
+
+
+def write_predictions(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    with write_atomically(path) as stream:
+        stream.write(b"[")
+        for index, record in enumerate(records):
+            stream.write((b",\n" if index else b"\n") + json.dumps(record).encode())
+        stream.write(b"\n]\n")

@@ -1,0 +1,1 @@
+"""How is a trained model run, searched and exported?"""

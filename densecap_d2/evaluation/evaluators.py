@@ -1,0 +1,144 @@
+"""Provides the detectron2 evaluators of dense and of whole-image captions."""
+
+import logging
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.utils import comm
+
+from ..data import load_dataset
+from ..data.formats.fields import image_id
+from ..data.formats.predictions import parse_prediction, prediction_records, write_predictions
+from ..errors import JavaError
+from ..metrics import (
+    Meteor,
+    match_predictions,
+    mismatch_warnings,
+    rare_word_recall,
+    score_image_captions,
+)
+from ..storage.files import StrPath
+from ..text import tokenize
+from .truth import true_captions, true_images
+
+logger = logging.getLogger(__name__)
+
+
+class SavingEvaluator(DatasetEvaluator):
+    """Gathers the predictions of all processes, and writes them to disk before it scores them."""
+
+    def __init__(self, dataset_name: str, output_dir: StrPath | None = None) -> None:
+        """
+        Args:
+            output_dir: where `predictions.json` is written before scoring starts. Without it, the
+                file is written to a temporary folder, which is kept if scoring fails.
+        """
+        self._dataset_name = dataset_name
+        self._output_dir = output_dir
+        self.reset()
+
+    def reset(self) -> None:
+        self._records: list[dict[str, Any]] = []
+
+    def process(
+        self, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]
+    ) -> None:
+        for image, output in zip(inputs, outputs, strict=True):
+            self._records += prediction_records(image, output)
+
+    def evaluate(self) -> dict[str, dict[str, float]] | None:
+        shares = comm.gather(self._records)
+        if not comm.is_main_process():
+            return None
+        # Equal scores keep this order, which must not depend on the number of processes.
+        records = sorted((r for share in shares for r in share), key=lambda r: str(r["image_id"]))
+        folder = Path(self._output_dir or tempfile.mkdtemp(prefix="densecap-"))
+        path = folder / "predictions.json"
+        write_predictions(path, records)
+        try:
+            results = self._score(records)
+        except JavaError as error:
+            raise JavaError(
+                f"{error}\nThe predictions are saved. Score them with: "
+                f"densecap score --truth {self._dataset_name} --predictions {path}"
+            ) from None
+        if not self._output_dir:
+            path.unlink()
+            folder.rmdir()
+        return results
+
+    def _score(self, records: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+        raise NotImplementedError
+
+
+class DenseCaptionEvaluator(SavingEvaluator):
+    """Dense-captioning mAP of "instances" that have `pred_boxes`, `scores` and `pred_captions`.
+
+    `evaluate` returns {"dense_captions": {"mAP", "detection_mAP", "words_used",
+    "vocabulary_used", "rare_word_recall"}}. All but the number of words are in percent.
+    "vocabulary_used" is a share of the model's vocabulary or, for another package's model, of the
+    true phrases' words.
+    """
+
+    def __init__(
+        self,
+        dataset_name: str,
+        output_dir: StrPath | None = None,
+        *,
+        protocol: str = "standard",
+    ) -> None:
+        """
+        Args:
+            output_dir: where `predictions.json` is written before scoring starts.
+            protocol: "standard", or "lua" for the original evaluator's indexing slip.
+        """
+        super().__init__(dataset_name, output_dir)
+        self._protocol = protocol
+        self._model_vocabulary: Collection[str] | None = None
+
+    def process(
+        self, inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Mapping[str, Any]]
+    ) -> None:
+        super().process(inputs, outputs)
+        for output in outputs:
+            self._model_vocabulary = getattr(output["instances"].pred_captions, "vocabulary", None)
+
+    def _score(self, records: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+        truth = true_images(load_dataset(self._dataset_name, boxes=True))
+        predictions = [parse_prediction(record) for record in records]
+        for warning in mismatch_warnings(truth, predictions):
+            logger.warning(warning)
+        with Meteor() as meteor:
+            matches = match_predictions(truth, predictions, meteor.sentence_scores, self._protocol)
+        scores = matches.scores()
+
+        used = {word for caption in {p.caption for p in predictions} for word in tokenize(caption)}
+        vocabulary = set(
+            self._model_vocabulary
+            or (word for image in truth for phrase in image.phrases for word in tokenize(phrase))
+        )
+        figures = {
+            "mAP": scores.mAP,
+            "detection_mAP": scores.detection_mAP,
+            "words_used": len(used),
+            "vocabulary_used": 100 * len(used & vocabulary) / max(len(vocabulary), 1),
+            "rare_word_recall": rare_word_recall(truth, matches),
+        }
+        return {"dense_captions": figures}
+
+
+class ImageCaptionEvaluator(SavingEvaluator):
+    """COCO's scores of outputs that have a "caption".
+
+    `evaluate` returns {"image_captions": {"BLEU1" to "BLEU4", "METEOR", "ROUGE_L", "CIDErD"}} in
+    percent, and "SPICE" too where DENSECAP_CORENLP is set.
+    """
+
+    def _score(self, records: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+        truth = true_captions(load_dataset(self._dataset_name, boxes=False))
+        captions = {image_id(record["image_id"]): record["caption"] for record in records}
+        with Meteor() as meteor:
+            return {"image_captions": score_image_captions(truth, captions, meteor)}
