@@ -4,22 +4,20 @@ import argparse
 import logging
 import math
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from detectron2.utils import comm
 
 from ..data import Records, has_boxes, load_dataset
-from ..data.datasets.matching import ImageFinder
-from ..data.formats import read_boxes
-from ..data.media.sources import Source, find_sources
+from ..data.datasets.matching import ImageFinder, given_boxes
+from ..data.media.sources import find_sources
 from ..engine.devices import PRECISIONS
 from ..engine.distributed import joined_if_launched
 from ..engine.inference.batch_prediction import BatchPrediction
 from ..engine.inference.journal import Entry
 from ..engine.inference.predictor import CaptionPredictor
-from ..errors import InputError
 from ..evaluation import true_images
 from ..evaluation.marking import mark_regions
 from ..metrics import Meteor
@@ -49,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     start_logging(quiet=True)
     cfg, sources = model_from(args), find_sources(args.inputs, videos=True)
     truth = load_dataset(args.truth, boxes=not captions_whole_images(cfg)) if args.truth else None
-    boxes = _boxes_of(sources, args.boxes) if args.boxes else None
+    boxes = given_boxes(sources, args.boxes) if args.boxes else None
     with joined_if_launched(cfg.MODEL.DEVICE), ExitStack() as stack:
         options = {"threshold": args.threshold, "top_k": args.top_k, "precision": args.precision}
         predictor = CaptionPredictor(cfg, batch_size=args.batch_size, **options)
@@ -86,25 +84,6 @@ def _number(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text} is not a number from 0 up")
     return float(text)
-
-
-def _boxes_of(sources: Sequence[Source], path: Path) -> dict[Source, list[list[float]]]:
-    table = read_boxes(path)
-    finder = ImageFinder(table)
-    rows = {source: row for source in sources if (row := finder.row(source)) is not None}
-    if not rows:
-        raise InputError(
-            f"{path} has no box for any input. Its first image is {table.file_names[0]}."
-        )
-    if len(rows) < len(sources):
-        logger.warning("%d inputs are not in %s, and are left out.", len(sources) - len(rows), path)
-    if unused := len(table) - len(set(rows.values())):
-        logger.warning("%d images of %s are not among the inputs.", unused, path)
-    # The file's own ids, so that the results can be joined to it again.
-    return {
-        Source(source.path, table.image_ids[row]): [r["bbox"] for r in table[row]["annotations"]]
-        for source, row in rows.items()
-    }
 
 
 def _marked(job: BatchPrediction, truth: Records) -> Iterator[Entry]:

@@ -1,12 +1,18 @@
 """Finding a loose file among the images of an annotation file."""
 
+import logging
 import os
 from collections import defaultdict
-from pathlib import PurePath
+from collections.abc import Sequence
+from pathlib import Path, PurePath
 
+from ...errors import InputError
+from ..formats import read_boxes
 from ..formats.fields import image_id
 from ..formats.table import Records, without_regions
 from ..media.sources import Source
+
+logger = logging.getLogger(__name__)
 
 
 class ImageFinder:
@@ -27,3 +33,23 @@ class ImageFinder:
             if path[-len(parts) :] == parts
         ]
         return max(fits)[1] if fits else self._by_id.get(source.image_id)
+
+
+def given_boxes(sources: Sequence[Source], path: Path) -> dict[Source, list[list[float]]]:
+    """Return the boxes that a file gives each input, in their order, as x, y, width, height."""
+    table = read_boxes(path)
+    finder = ImageFinder(table)
+    rows = {source: row for source in sources if (row := finder.row(source)) is not None}
+    if not rows:
+        raise InputError(
+            f"{path} has no box for any input. Its first image is {table.file_names[0]}."
+        )
+    if len(rows) < len(sources):
+        logger.warning("%d inputs are not in %s, and are left out.", len(sources) - len(rows), path)
+    if unused := len(table) - len(set(rows.values())):
+        logger.warning("%d images of %s are not among the inputs.", unused, path)
+    # The file's own ids, so that the results can be joined to it again.
+    return {
+        Source(source.path, table.image_ids[row]): [r["bbox"] for r in table[row]["annotations"]]
+        for source, row in rows.items()
+    }
