@@ -22,7 +22,7 @@ setup(
     package_data={"": ["*.yaml", "*.html", "py.typed"], "densecap_d2": ["starter/*"]},
     # detectron2 is needed too. It is not on PyPI, so it cannot be listed: see docs/install.md.
     install_requires=[
-        "torch>=2.4",
+        "torch>=2.5",
         "torchvision",
         "fvcore",
         "pycocotools",

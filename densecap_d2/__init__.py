@@ -1,6 +1,8 @@
-"""Dense captioning for detectron2. Importing it registers every part, and reads no file.
+"""This package adds dense captioning to detectron2.
 
-The names in `__all__` are the public interface. The subpackages are not.
+Importing it registers every part, and reads no file.
+
+The names in `__all__` are the public interface, with the classes that docs/extending.md lists.
 
 Shapes in docstrings: B images, R regions of an image, N regions of all images, O context objects,
 L words, D width, V vocabulary.
@@ -17,23 +19,38 @@ if importlib.util.find_spec("detectron2") is None:
     )
 
 from .config import add_densecap_config, get_config
-from .data import register_dense_captions, register_image_captions
-from .engine import CaptionPredictor, CaptionTrainer
+from .data import CaptionMapper, register_dense_captions, register_image_captions
+from .engine import (
+    CaptionPredictor,
+    CaptionTrainer,
+    RegionIndex,
+    ValidationLoss,
+    prepare_for_training,
+)
 from .errors import DenseCapError
 from .evaluation import DenseCaptionEvaluator, ImageCaptionEvaluator
+from .layers import tune_for_cpu
+from .modeling import CAPTION_HEAD_REGISTRY, CaptionHead
 from .structures import Captions
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CAPTION_HEAD_REGISTRY",
+    "CaptionHead",
+    "CaptionMapper",
     "CaptionPredictor",
     "CaptionTrainer",
     "Captions",
     "DenseCapError",
     "DenseCaptionEvaluator",
     "ImageCaptionEvaluator",
+    "RegionIndex",
+    "ValidationLoss",
     "add_densecap_config",
     "get_config",
+    "prepare_for_training",
     "register_dense_captions",
     "register_image_captions",
+    "tune_for_cpu",
 ]

@@ -1,8 +1,8 @@
-"""The errors that a user can mend. Commands print them without a traceback."""
+"""Defines the errors that a user can mend. Commands print them without a traceback."""
 
 
 class DenseCapError(Exception):
-    """Base of the errors whose message names the place, the cause and the cure."""
+    """Is the base of the errors whose message names the place, the cause and the cure."""
 
 
 class InputError(DenseCapError, ValueError):

@@ -26,7 +26,18 @@ def benchmark(monkeypatch, capsys):
 def test_inference_decodes_100_regions_of_1000_proposals_for_16_words(benchmark):
     figures = benchmark("inference")
     assert [figures[key] for key in ("proposals", "regions", "words")] == [1000, 100, 1600]
-    assert figures["seconds_per_image"] > 0
+    # ResNet-50 alone takes 57 GFLOP at this size, and the word scores 17.
+    assert 110 < figures["gflop"] < 125
+    stages = [figures[f"share_{name}"] for name in ("backbone", "rpn", "second_stage", "decoder")]
+    assert min(stages) > 0.005
+    assert 0.7 < sum(stages) <= 1
+
+
+def test_the_time_is_the_median_of_the_runs_after_the_first(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    measure, clock, durations = importlib.import_module("benchmarks.measure"), [0], [50, 1, 9, 2]
+    monkeypatch.setattr(measure, "now", lambda: sum(clock))
+    assert measure.median_seconds(lambda: clock.append(durations.pop(0)), 3) == 2
 
 
 def test_the_other_jobs_on_models_run(benchmark):

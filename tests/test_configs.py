@@ -8,6 +8,8 @@ from detectron2.modeling import build_model
 from densecap_d2 import CaptionTrainer, add_densecap_config, get_config
 from densecap_d2.config import leaves
 from densecap_d2.data import CaptionMapper, load_dataset
+from densecap_d2.modeling import DenseCaptioner
+from densecap_d2.modeling.etdc.frequency_rules import LiteralRule
 
 from .helpers import ROOT, random_objects
 
@@ -28,6 +30,7 @@ def differences(first, second):
 
 def untrained(cfg):
     """Without the frozen norms of its checkpoint, a deep ResNet would overflow."""
+    cfg.MODEL.TIMM.WEIGHTS = ""
     cfg.MODEL.PIXEL_STD = [57.0] * 3
     model = build_model(cfg)
     for key, scale in model.named_buffers():
@@ -68,24 +71,31 @@ def test_the_row_without_context_is_the_main_flickr8k_config():
 
 
 @pytest.mark.parametrize("name", PAPER)
-def test_a_paper_config_has_the_settings_of_section_iv_b(name):
-    cfg, coco = get_config(name), "coco" in name
-    solver, etdc = cfg.SOLVER, cfg.MODEL.ETDC
-    assert (etdc.WIDTH, etdc.LAYERS, etdc.CAPTIONS_PER_IMAGE, solver.IMS_PER_BATCH) == (
-        2048,
-        2,
-        32,
-        1,
-    )
-    assert (solver.BASE_LR, solver.GAMMA, solver.MOMENTUM, solver.WEIGHT_DECAY) == (
-        1e-3,
-        0.1,
-        0.9,
-        5e-4,
-    )
-    steps = [480, 640, 800, 1000] if coco else [1200, 1500, 1800, 2000]
-    assert [*solver.STEPS, solver.MAX_ITER] == [1000 * step for step in steps]
-    assert (cfg.MODEL.RPN.NMS_THRESH, cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST) == (0.7, 0.5)
+def test_a_paper_config_builds_the_model_and_the_solver_of_section_iv_b(name):
+    cfg = get_config(name)
+    with torch.device("meta"):
+        model = DenseCaptioner(cfg)
+    heads, rpn = model.roi_heads, model.proposal_generator
+    head, decoder = heads.caption_head, heads.caption_head.decoder
+    assert (len(head.encoder.layers), len(decoder.layers), decoder.has_tcm) == (2, 2, True)
+    assert (decoder.embedding.weight.shape[1], heads.captions_per_image) == (2048, 32)
+    assert (head.merge.types, head.merge.region.geometry, head.max_neighbours) == (None, None, 0)
+    assert head.merge.from_classifier
+    assert (heads.resampler.rule, heads.resampler.prefer_phrases) == (LiteralRule, False)
+    assert (heads.swap_features, heads.second_stage, heads.caption_score_power) == (True, None, 0)
+    assert (rpn.smooth_l1_beta, rpn.nms_thresh, heads.nms_threshold) == (1, 0.7, 0.5)
+
+    optimizer = CaptionTrainer.build_optimizer(cfg, model)
+    assert isinstance(optimizer, torch.optim.SGD)
+    group = max(optimizer.param_groups, key=lambda group: len(group["params"]))
+    assert (group["momentum"], group["weight_decay"], cfg.SOLVER.IMS_PER_BATCH) == (0.9, 5e-4, 1)
+    *falls, end = [480, 640, 800, 1000] if "coco" in name else [1200, 1500, 1800, 2000]
+    assert 1000 * end == cfg.SOLVER.MAX_ITER
+    scheduler, rates = CaptionTrainer.build_lr_scheduler(cfg, optimizer), []
+    for step in [1000 * fall + side for fall in falls for side in (-2, 2)]:
+        scheduler.last_epoch = step
+        rates.append(scheduler.get_lr()[0])
+    assert rates == pytest.approx([1e-3, 1e-4, 1e-4, 1e-5, 1e-5, 1e-6])
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("visual_genome")])
@@ -99,15 +109,16 @@ def test_a_visual_genome_config_trains_and_predicts_at_full_width(name, visual_g
     objects = {"objects": random_objects(["kite", "bus"], cfg.MODEL.OBJECTS.CLASSIFIER_WIDTH)}
     model = untrained(cfg)
     model.embedding.extend([*record["annotations"][0]["caption"].lower().split(), "kite", "bus"])
-    optimizer, before = (
-        CaptionTrainer.build_optimizer(cfg, model),
-        model.embedding.weight[4].clone(),
-    )
-    loss = sum(model([CaptionMapper(cfg, True)(record) | objects]).values())
-    loss.backward()
-    optimizer.step()
-    assert loss.isfinite()
-    assert not torch.equal(model.embedding.weight[4], before)
+    losses = model([CaptionMapper(cfg, True)(record) | objects])
+    assert sum(losses.values()).isfinite()
+    losses["loss_caption"].backward()
+    # The words alone must teach the backbone. Weight decay would move it whatever they did.
+    learning = [weight for weight in model.backbone.parameters() if weight.requires_grad]
+    assert learning[0].grad.any()
+    before = learning[0].clone()
+    cfg.SOLVER.WEIGHT_DECAY = 0.0
+    CaptionTrainer.build_optimizer(cfg, model).step()
+    assert ((learning[0] - before) * learning[0].grad).sum() < 0
     (output,) = model.eval()([CaptionMapper(cfg, False)(record) | objects])
     assert output["instances"].image_size == (record["height"], record["width"])
     assert len(output["instances"]) == sum(map(bool, output["instances"].pred_captions)) == 3

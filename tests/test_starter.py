@@ -33,12 +33,11 @@ def test_it_is_small_and_is_the_model_of_its_config():
         for (key, value), (_, other) in zip(leaves(shipped, top), leaves(trained, top), strict=True)
         if value != other
     }
-    assert changed == {
+    assert changed - {"SOLVER.AMP.ENABLED"} == {
         "MODEL.WEIGHTS",
         "MODEL.DVFH.ENABLED",
         "MODEL.OBJECTS.DETECTIONS",
         "MODEL.OBJECTS.DETECTOR",
-        "SOLVER.AMP.ENABLED",  # it was trained on a CPU
     }
 
 

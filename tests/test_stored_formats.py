@@ -5,37 +5,53 @@ import shutil
 
 import numpy as np
 import pytest
-import safetensors
+import safetensors.torch
 import torch
+from detectron2.engine import DefaultPredictor
 
-from densecap_d2 import CaptionPredictor, get_config
+from densecap_d2 import CaptionPredictor, DenseCapError, RegionIndex, get_config
 from densecap_d2.data.context_store import ContextStore
+from densecap_d2.data.datasets.scenes import generate_scene
 from densecap_d2.engine.inference import region_index
-from densecap_d2.engine.inference.retrieval import RegionSearch
+from densecap_d2.storage.files import digest
 
 from .helpers import ROOT, train
 
 STORED = ROOT / "tests" / "fixtures" / "format1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+ON_SCENES = json.loads((STORED.parent / "release1" / "stored_models_on_scenes.json").read_text())
 
 
-@pytest.mark.parametrize("model", ["regions_run", "regions_export", "captions_export"])
-def test_a_stored_model_predicts_what_it_did(model):
-    predictor, image = CaptionPredictor(STORED / model, device="cpu"), STORED / "image.png"
-    found, expected = predictor(image), EXPECTED[model.partition("_")[0]]
-    if "bbox" in expected[0]:
-        assert found[0]["score"] == pytest.approx(expected[0]["score"], abs=1e-3)
-        # So small a model gives many boxes nearly one score, and rounding decides their order.
-        found = predictor(image, [region["bbox"] for region in expected])
-    assert [result["caption"] for result in found] == [result["caption"] for result in expected]
+@pytest.mark.parametrize("model", ["regions_run", "regions_export"])
+def test_a_stored_dense_captioner_predicts_what_it_did(model):
+    predictor = CaptionPredictor(STORED / model, device="cpu")
+    # So small a model gives many boxes nearly one score, and rounding decides their order.
+    best = predictor(STORED / "image.png")[0]
+    assert best["score"] == pytest.approx(EXPECTED["regions"][0]["score"], abs=1e-3)
+    # The captions' probabilities differ from box to box, even where their words do not.
+    assert len({result["caption"] for results in ON_SCENES["regions"] for result in results}) > 1
+    for index, results in enumerate(ON_SCENES["regions"]):
+        now = predictor(generate_scene(7, index).pixels, [result["bbox"] for result in results])
+        assert now == [r | {"score": pytest.approx(r["score"], abs=1e-4)} for r in results]
 
 
-def test_a_stored_run_resumes(scenes_folder, tmp_path):
+def test_a_stored_whole_image_captioner_writes_and_attends_as_it_did():
+    cfg = get_config(STORED / "captions_export")
+    assert CaptionPredictor(cfg)(STORED / "image.png") == EXPECTED["captions"]
+    cfg.TEST.ATTENTION_MAPS = True
+    output = DefaultPredictor(cfg)(generate_scene(7, 1).pixels[:, :, ::-1])
+    assert output["caption"] == ON_SCENES["captions"]["caption"]
+    peaks = output["attention"].amax((1, 2)).tolist()
+    assert peaks == pytest.approx(ON_SCENES["captions"]["attention"], rel=1e-4)
+
+
+def test_a_stored_run_resumes(scenes_folder, tmp_path, caplog):
     cfg = get_config(shutil.copytree(STORED / "regions_run", tmp_path / "run"))
     cfg.merge_from_list(["OUTPUT_DIR", str(tmp_path / "run"), "SOLVER.MAX_ITER", 152])
     cfg.DATASETS.TRAIN = (str(scenes_folder / "regions.json"),)
     trainer = train(cfg, resume=True)
     assert trainer.start_iter == 150
+    assert "Cannot find the hook" not in caplog.text
     assert {int(state["step"]) for state in trainer.optimizer.state.values()} == {152}
     assert trainer.model.roi_heads.resampler.tally[0] == 152
 
@@ -49,14 +65,23 @@ def test_a_stored_context_store_opens():
         )
 
 
-def test_a_stored_index_answers_without_its_image(tmp_path, monkeypatch):
-    entry = STORED / "index_entry.safetensors"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_index_answers_without_running_the_model(version, tmp_path, monkeypatch):
+    entry = STORED.with_name(f"format{version}") / "index_entry.safetensors"
     with safetensors.safe_open(entry, "pt") as opened:
         stamp = json.loads(opened.metadata()["stamp"])
     monkeypatch.setattr(region_index, "stamp", lambda _: stamp)
-    place = tmp_path / "b7b32eb6bb47f57b8f94789f21ef88f1" / "04c40f57619740cd.safetensors"
+    (image := tmp_path / "emptied.png").touch()
+    place = tmp_path / "b7b32eb6bb47f57b8f94789f21ef88f1" / f"{digest(str(image))}.safetensors"
     place.parent.mkdir()
     shutil.copy(entry, place)
-    cfg = get_config(STORED / "regions_run")
-    hits = RegionSearch(cfg, tmp_path).find("red", ["/photos/gone.png"], 3)
-    np.testing.assert_allclose([[*h.bbox, h.score] for h in hits], EXPECTED["search"], atol=1e-3)
+    assert digest("/photos/gone.png") == "04c40f57619740cd"  # The first release named it so.
+    hits = RegionIndex(image, STORED / "regions_run", folder=tmp_path).search("red", 3)
+    np.testing.assert_allclose(
+        [[*h["bbox"], h["score"]] for h in hits], EXPECTED["search"], atol=1e-3
+    )
+    assert {hit["caption"] for hit in hits} == {"small red circle"}
+
+    safetensors.torch.save_file({}, place, {"format": "99", "stamp": "[]"})
+    with pytest.raises(DenseCapError, match=r"format 99.*Upgrade"):
+        RegionIndex(image, STORED / "regions_run", folder=tmp_path)

@@ -1,4 +1,7 @@
-"""The `densecap` command: results on standard output, and all else on standard error."""
+"""What does the `densecap` command do? Each module has a subcommand's flags and its one call.
+
+Results go to standard output, and all else to standard error.
+"""
 
 import argparse
 import os
@@ -15,7 +18,7 @@ _COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0 done, 1 some inputs failed, 2 unusable input or arguments."""
+    """Run a command, and return 0 if done, 1 if some inputs failed, or 2 for unusable input."""
     parser = argparse.ArgumentParser(prog="densecap", description="Dense captioning.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():

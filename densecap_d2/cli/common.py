@@ -1,4 +1,4 @@
-"""Arguments and logging that several commands share."""
+"""Holds the arguments and the logging that several commands share."""
 
 import argparse
 import logging
@@ -12,20 +12,26 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from ..config import STARTER, get_config
-from ..engine.inference.predictor import usable_device
+from ..engine.checkpoints import model_config
 from ..errors import DenseCapError, InputError
-from ..storage.files import require
 
 _DATASETS = ("DATASETS.TRAIN", "DATASETS.TEST")
+_HINT = "The starter knows mostly people and dogs. For everyday things, add --model general."
+
+
+class _NotNamed(str):
+    """Tells the default of `--model` from the same name given by the user."""
 
 
 def positive(text: str) -> int:
+    """Parse a flag's value as a whole number above 0."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
     return int(text)
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+    """Add `--config-file` and the KEY VALUE pairs."""
     parser.add_argument(
         "--config-file",
         required=default is None,
@@ -42,28 +48,27 @@ def add_config_arguments(parser: argparse.ArgumentParser, default: str | None = 
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add `--model`, `--trunk` and `--device`."""
     add = parser.add_argument
     add(
         "--model",
-        default=STARTER,
+        default=_NotNamed(STARTER),
         metavar="DIR",
-        help="an export or a run; default: starter",
+        help="general, starter, an export or a run; default: starter",
     )
     add("--trunk", metavar="DIR", help="the model's public trunk, in place of downloading it")
     add("--device", help="such as cpu or cuda:1; default: the best present")
 
 
 def model_from(args: argparse.Namespace) -> CfgNode:
-    """The config of `--model`, with `--trunk` and on `--device`."""
-    cfg = get_config(args.model)
-    if args.trunk:
-        cure = f"--trunk is a folder with the model.safetensors of {cfg.MODEL.TIMM.WEIGHTS}."
-        cfg.MODEL.TIMM.WEIGHTS = str(require(Path(args.trunk), cure))
-    cfg.MODEL.DEVICE = usable_device(args.device or cfg.MODEL.DEVICE)
-    return cfg
+    """Return the config of `--model`, with `--trunk` and on `--device`."""
+    if isinstance(args.model, _NotNamed):
+        print(_HINT, file=sys.stderr)
+    return model_config(args.model, device=args.device, trunk=args.trunk)
 
 
 def config_from(args: argparse.Namespace) -> CfgNode:
+    """Return the config of `--config-file`, with the KEY VALUE pairs applied."""
     cfg = get_config(args.config_file)
     if flags := [word for word in args.opts[::2] if word.startswith("-")]:
         raise InputError(f"{flags[0]} must come before the KEY VALUE pairs.")
@@ -81,6 +86,7 @@ def config_from(args: argparse.Namespace) -> CfgNode:
 
 @contextmanager
 def saving(picture: Path) -> Iterator[None]:
+    """Make the picture's folder, and turn a failure to write it into our error."""
     try:
         picture.parent.mkdir(parents=True, exist_ok=True)
         yield
@@ -89,7 +95,7 @@ def saving(picture: Path) -> Iterator[None]:
 
 
 def start_logging(folder: Path | None = None, *, quiet: bool = False) -> None:
-    """Log to standard error and, with a folder, to its `log.txt`. Quiet, only warnings."""
+    """Log to standard error and to a folder's `log.txt`. With `quiet`, log only warnings."""
     warnings.filterwarnings("ignore", "torch.meshgrid")  # about detectron2's anchors, not the user
     handlers: list[logging.Handler] = [logging.StreamHandler(sys.stderr)]
     if folder is not None and comm.is_main_process():
@@ -110,5 +116,5 @@ def start_logging(folder: Path | None = None, *, quiet: bool = False) -> None:
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:
-    """detectron2 logs a traceback for the errors that `main` is about to explain in a line."""
+    """Hide the traceback of an error that `main` is about to explain in a line."""
     return not (record.exc_info and isinstance(record.exc_info[1], DenseCapError))

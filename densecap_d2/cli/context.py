@@ -4,9 +4,9 @@ import argparse
 
 from detectron2.utils import comm
 
+from ..engine.devices import fit_to_machine
 from ..engine.distributed import joined_if_launched
 from ..engine.training.context import StorePlan, datasets_with_objects
-from ..engine.training.trainer import fit_to_machine
 from .common import add_config_arguments, config_from, start_logging
 
 

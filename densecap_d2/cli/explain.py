@@ -29,14 +29,16 @@ def run(args: argparse.Namespace) -> int:
     mapped = CaptionMapper(cfg, is_train=False).map_pixels({}, pixels)
     model = load_model(cfg)
     if isinstance(model, DenseCaptioner):
-        found, weights = model.explain(mapped)
-        if args.region > len(found):
-            raise InputError(f"--region is {args.region}, but the image has {len(found)} regions.")
-        caption = found.pred_captions[args.region - 1]
+        instances, weights = model.explain(mapped)
+        if args.region > len(instances):
+            raise InputError(
+                f"--region is {args.region}, but the image has {len(instances)} regions."
+            )
+        caption = instances.pred_captions[args.region - 1]
         picture = draw_tcm_attention(
             pixels,
-            found.pred_boxes.tensor.tolist(),
-            list(found.pred_captions),
+            instances.pred_boxes.tensor.tolist(),
+            list(instances.pred_captions),
             region=args.region - 1,
             weights=weights[:, args.region - 1].cpu().numpy(),
         )

@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 
 from ..data import read_image
-from ..data.media.sources import find_sources
-from ..engine.inference.retrieval import RegionSearch
+from ..engine import RegionIndex
 from ..storage.files import cache_root
 from ..visualization.crops import draw_crops
 from .common import add_model_arguments, model_from, positive, saving, start_logging
@@ -22,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", metavar="INPUT", help="images, or folders of them")
     add_model_arguments(parser)
     add("--top-k", type=positive, default=10, metavar="N", help="how many regions to show")
+    add("--threshold", type=float, metavar="SCORE", help="the lowest score to show")
     add("--json", action="store_true", help="print the regions as JSON")
     add(
         "--output",
@@ -34,22 +34,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     start_logging(quiet=True)
-    cfg, sources = model_from(args), find_sources(args.inputs, videos=False)
-    search = RegionSearch(cfg, args.index or cache_root() / "index")
-    hits = search.find(args.query, [source.path for source in sources], args.top_k)
+    index = RegionIndex(args.inputs, model_from(args), folder=args.index)
+    hits = index.search(args.query, args.top_k, threshold=args.threshold)
     if args.json:
-        print(json.dumps([hit._asdict() for hit in hits]))
-    for hit in [] if args.json else hits:
-        box = " ".join(f"{value:.0f}" for value in hit.bbox)
-        print(f"{hit.score:.2f}\t{hit.file_name}\t{box}\t{hit.caption}")
-    if hits:
+        print(json.dumps(hits))
+    for path, bbox, score, caption in [] if args.json else map(dict.values, hits):
+        print(f"{score:.2f}\t{path}\t{' '.join(f'{value:.0f}' for value in bbox)}\t{caption}")
+    if not hits:
+        print("No region fits.", file=sys.stderr)
+    else:
         picture = args.output or cache_root() / "search.png"
         crops = (
             (read_image(path), box, [f"{rank}. {score:.2f}  {caption}", os.path.basename(path)])
-            for rank, (path, box, score, caption) in enumerate(hits[:_CROPS_DRAWN], 1)
+            for rank, (path, box, score, caption) in enumerate(
+                map(dict.values, hits[:_CROPS_DRAWN]), 1
+            )
         )
         sheet = draw_crops(args.query, crops)
         with saving(picture):
             sheet.save(picture)
         print(f"The crops are in {picture}", file=sys.stderr)
-    return 1 if search.failures else 0
+    return 1 if index.failures else 0

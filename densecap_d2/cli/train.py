@@ -13,9 +13,11 @@ from detectron2.utils import comm
 from ..data.context_store import StoreError
 from ..engine import CaptionTrainer
 from ..engine.checkpoints import AtomicCheckpointer
+from ..engine.devices import fit_to_machine
 from ..engine.distributed import joined_if_launched
-from ..engine.training.trainer import fit_to_machine, results_folder
+from ..engine.training.trainer import results_folder
 from ..errors import InputError
+from ..layers import tune_for_cpu
 from .common import add_config_arguments, config_from, start_logging
 
 
@@ -56,6 +58,7 @@ def _work(cfg: CfgNode, args: argparse.Namespace) -> None:
         if not cfg.DATASETS.TEST:
             raise InputError("DATASETS.TEST names no data set to evaluate on.")
         model = CaptionTrainer.build_model(cfg)
+        tune_for_cpu(model)
         checkpointer = AtomicCheckpointer(model, cfg.OUTPUT_DIR)
         checkpointer.resume_or_load(cfg.MODEL.WEIGHTS, resume=args.resume)
         results = CaptionTrainer.test(cfg, model)

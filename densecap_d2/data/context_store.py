@@ -1,4 +1,4 @@
-"""The objects of every image of a data set, on disk. docs/formats.md gives the layout."""
+"""Keeps the objects of a data set's images on disk. docs/formats.md gives the layout."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from ..structures import ObjectContext
 
 
 class StoreError(InputError):
-    """A store that is missing, stale or incomplete."""
+    """A store is missing, stale or incomplete."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause)
@@ -27,7 +27,7 @@ class StoreError(InputError):
 
 
 class ContextStore:
-    """Records of one size, in the data set's order, mapped into memory when first read."""
+    """Holds records of one size in the data set's order, and maps them into memory to read them."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -58,7 +58,7 @@ class ContextStore:
         max_objects: int,
         feature_width: int,
     ) -> "ContextStore":
-        """An empty store, in place of any that was there."""
+        """Return a new, empty store, in place of any that was there."""
         (folder / "header.json").unlink(missing_ok=True)
         record_size = _layout(max_objects, feature_width).itemsize
         for name, size in (("records", images * record_size), ("done", images)):
@@ -80,7 +80,7 @@ class ContextStore:
         return vars(self) | {"_records": None}  # a loader's worker maps the file for itself
 
     def __getitem__(self, row: int) -> ObjectContext:
-        """Boxes are in the original image's pixels."""
+        """Return one image's objects, in the original image's pixels."""
         if self._records is None:
             self._records = np.memmap(self.folder / "records", self._layout, mode="r")
         record = self._records[row]
@@ -96,6 +96,7 @@ class ContextStore:
         )
 
     def missing_rows(self) -> list[int]:
+        """Return the images whose objects are not yet stored."""
         return [
             int(row) for row in np.flatnonzero(np.fromfile(self.folder / "done", np.uint8) == 0)
         ]

@@ -30,7 +30,7 @@ Batch = list[dict[str, Any]]
 
 
 class TrainLoader:
-    """Endless batches. Each, with its augmentation, depends only on the seed and on its step.
+    """Yields endless batches. Each, with its augmentation, depends only on the seed and its step.
 
     A resumed run therefore sets `first_step`, and sees what an unbroken run would have seen.
     """
@@ -46,7 +46,8 @@ class TrainLoader:
         group_by_shape: bool = True,
         stores: Sequence[ContextStore] = (),
     ) -> None:
-        """
+        """Plan the batches.
+
         Args:
             batch_size: images in a step, over all processes.
             group_by_shape: keep upright and wide images apart, which saves padding.
@@ -62,7 +63,7 @@ class TrainLoader:
         self.stores = stores
         self.skips = Skips()
         self._images = _Mapped(datasets, stores, mapper)
-        self._upright = np.concatenate([_upright(some) for some in datasets]) & group_by_shape
+        self._upright = np.concatenate([_upright(records) for records in datasets]) & group_by_shape
         self._batch_size = batch_size
         self._seed = seed
         self._workers = workers
@@ -94,7 +95,7 @@ class TrainLoader:
 
 
 class EvaluationLoader:
-    """This process's share of a data set, one image at a time. A bad image is named and skipped."""
+    """Yields this process's share of a data set, image by image. It names and skips a bad one."""
 
     def __init__(
         self,
@@ -121,7 +122,7 @@ class EvaluationLoader:
 
 
 class _Mapped(Dataset[dict[str, Any]]):
-    """Bad images are reported under "failed": workers can neither count nor raise cleanly."""
+    """Maps records, and reports bad images under "failed", since a worker cannot raise cleanly."""
 
     def __init__(
         self, datasets: Sequence[Records], stores: Sequence[ContextStore], mapper: Mapper
@@ -132,7 +133,7 @@ class _Mapped(Dataset[dict[str, Any]]):
         self._mapper = mapper
 
     def __getitem__(self, key: tuple[int, int | None]) -> dict[str, Any]:
-        """With a seed, which also fixes the augmentation, another image replaces a bad one."""
+        """Map one image. A seed fixes the augmentation, and has another image replace a bad one."""
         index, seed = key
         if seed is not None:
             np.random.seed(seed)  # detectron2's augmentations draw from the global generator
@@ -164,7 +165,7 @@ def _loader(images: _Mapped, keys: Any, workers: int) -> DataLoader[dict[str, An
 
 
 def _leave_signals_to_the_trainer(_: int) -> None:
-    """Ctrl-C and schedulers signal all of a job's processes. A dead worker would stop the save."""
+    """Ignore Ctrl-C and a scheduler's signal, since a dead worker would stop the last save."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if not hasattr(signal, "sigwaitinfo"):
         return
@@ -186,7 +187,7 @@ def _upright(records: Records) -> np.ndarray:
 
 
 class Skips:
-    """What a training loader has left out. Each image counts once, however often it comes."""
+    """Counts what a training loader has left out. Each image counts once."""
 
     def __init__(self) -> None:
         self.by_reason: Counter[str] = Counter()
@@ -196,7 +197,8 @@ class Skips:
     def count(
         self, image: int | None, phrases: Iterable[str], failed: Mapping[int, tuple[str, str]]
     ) -> None:
-        """
+        """Count the outcome of one attempt to read an image.
+
         Args:
             image: the one that was read in the end; None if none could be.
             phrases: the reasons for its phrases that were left out.
@@ -214,6 +216,7 @@ class Skips:
             self._stop()
 
     def require_mostly_good(self, images: int) -> None:
+        """Raise if more than half of a training set of so many images is bad."""
         if 2 * len(self._bad) > images:
             self._stop()
 

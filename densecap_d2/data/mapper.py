@@ -1,4 +1,4 @@
-"""From a data set's dict to a model's input."""
+"""Turns a data set's dict into a model's input."""
 
 import logging
 import re
@@ -15,7 +15,7 @@ from detectron2.structures import Boxes, Instances
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..structures import Captions
+from ..structures import Captions, ObjectContext
 from .datasets.usable import require_stated_size, usable_phrases
 from .media.images import ImageError, in_order, read_image
 
@@ -46,7 +46,10 @@ class CaptionMapper:
         max_words: int,
     ) -> None:
         self.is_train = is_train
-        self.augmentations = list(augmentations)
+        self.augmentations = [
+            _KeepAPixel(step) if isinstance(step, T.ResizeShortestEdge) else step
+            for step in augmentations
+        ]
         self.channel_order = channel_order
         self.max_words = max_words
 
@@ -56,20 +59,21 @@ class CaptionMapper:
             raise InputError("INPUT.CROP is not supported: a phrase may name what a crop cuts off.")
         return {
             "is_train": is_train,
-            "augmentations": [
-                _KeepAPixel(step) if isinstance(step, T.ResizeShortestEdge) else step
-                for step in build_augmentation(cfg, is_train)
-            ],
+            "augmentations": build_augmentation(cfg, is_train),
             "channel_order": cfg.INPUT.FORMAT,
             "max_words": cfg.MODEL.VOCABULARY.MAX_WORDS,
         }
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """Raises `ImageError` for an image that cannot be used."""
+        """Return the model's input, or raise `ImageError` for an image that cannot be used."""
         return self.map_pixels(record, read_image(record["file_name"]))
 
     def map_pixels(self, record: Mapping[str, Any], rgb: NDArray[np.uint8]) -> dict[str, Any]:
-        """In training the result lists under "skipped" the reason for each phrase left out."""
+        """Return the model's input for an image that has been read.
+
+        In training it also has "skipped", the reason for each phrase that was left out, and the
+        "transforms" that were applied.
+        """
         height, width = rgb.shape[:2]
         try:
             require_stated_size(record, height, width)
@@ -90,7 +94,7 @@ class CaptionMapper:
         mapped["image"] = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
 
         if usable is not None:
-            mapped["skipped"] = usable.skipped
+            mapped |= {"skipped": usable.skipped, "transforms": transforms}
             if usable.corners is None:
                 mapped["captions"] = usable.phrases
             else:
@@ -98,22 +102,28 @@ class CaptionMapper:
                 regions = Instances(size, gt_boxes=boxes, gt_captions=Captions(usable.phrases))
                 mapped["instances"] = regions[boxes.nonempty()]  # float32 can round a sliver away
         if (objects := record.get("objects")) is not None:
-            boxes = _transformed(objects.boxes.numpy(), transforms, size)
-            mapped["objects"] = replace(objects, boxes=boxes.tensor)
+            mapped["objects"] = transform_objects(objects, transforms, size)
         return mapped
 
 
+def transform_objects(
+    objects: ObjectContext, transforms: T.Transform, size: tuple[int, int]
+) -> ObjectContext:
+    """Return the objects of an image as they lie after `transforms`, which give it `size`."""
+    return replace(objects, boxes=_transformed(objects.boxes.numpy(), transforms, size).tensor)
+
+
 class _KeepAPixel(T.Augmentation):
-    """detectron2's resizing, which by itself would round the short side of 1 x 5000 to 0."""
+    """Resizes as detectron2 does, but never rounds the short side of 1 x 5000 to 0."""
 
     def __init__(self, resize: T.ResizeShortestEdge) -> None:
         self.resize = resize
 
     def get_transform(self, image: NDArray[np.uint8]) -> T.Transform:
-        found = self.resize.get_transform(image)
-        if isinstance(found, T.ResizeTransform):
-            found.new_h, found.new_w = max(found.new_h, 1), max(found.new_w, 1)
-        return found
+        transform = self.resize.get_transform(image)
+        if isinstance(transform, T.ResizeTransform):
+            transform.new_h, transform.new_w = max(transform.new_h, 1), max(transform.new_w, 1)
+        return transform
 
 
 def _transformed(corners: np.ndarray, transforms: T.Transform, size: tuple[int, int]) -> Boxes:

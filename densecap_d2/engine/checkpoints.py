@@ -1,4 +1,4 @@
-"""Checkpoints that a kill or a full disk cannot leave half written."""
+"""Loads models, and saves checkpoints that a kill or a full disk cannot leave half written."""
 
 import json
 import logging
@@ -8,56 +8,63 @@ from typing import Any
 
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
-from detectron2.config import CfgNode, get_cfg
+from detectron2.config import CfgNode
 from detectron2.modeling import build_model
+from detectron2.utils import comm
 
-from ..config import add_densecap_config, leaves
+from ..config import default_config, get_config, leaves
+from ..config.settings import RECORD_KEY
 from ..errors import WeightsError
+from ..layers import tune_for_cpu
 from ..modeling import Captioner
-from ..modeling.backbone.frozen import digest_tensors
-from ..storage.files import require, write_atomically
-from ..storage.weights_file import read_weights
+from ..storage.files import StrPath, require, write_atomically
+from ..storage.weights_file import digest_tensors, read_weights
+from .devices import usable_device
 
 logger = logging.getLogger(__name__)
 
 
 class AtomicCheckpointer(DetectionCheckpointer):
+    """Writes each file whole or not at all, and resumes from the newest one that is whole."""
+
     def save(self, name: str, **extra: Any) -> None:
         """Write all that resuming needs, and then point `last_checkpoint` to it."""
         if not self.save_to_disk:
             return
         states = {key: part.state_dict() for key, part in self.checkpointables.items()}
-        self.save_weights(name, **states, **extra)
+        self._write(name, **states, **extra)
         with write_atomically(Path(self.save_dir, "last_checkpoint")) as stream:
             stream.write(f"{name}.pth".encode())
 
-    def save_weights(self, name: str, **extra: Any) -> None:
+    def _write(self, name: str, **extra: Any) -> None:
         path = Path(self.save_dir, f"{name}.pth")
         logger.info("Saving %s", path)
         with write_atomically(path) as stream:
             torch.save({"model": self.model.state_dict(), **extra}, stream)
 
-    def best_score(self) -> float:
-        """The score of `model_best.pth`, which may be newer than the checkpoint resumed from."""
+    def save_if_best(self, score: float, step: int) -> None:
+        """Write `model_best.pth`, unless it has this score or a better one."""
         path = Path(self.save_dir, "model_best.pth")
-        if not _is_whole(path):
-            return -float("inf")
-        return float(torch.load(path, "cpu", weights_only=True, mmap=True)["score"])
+        if comm.is_main_process() and not (
+            _is_whole(path)
+            and torch.load(path, "cpu", weights_only=True, mmap=True)["score"] >= score
+        ):
+            self._write("model_best", iteration=step, score=score)
 
     def remove_partial_files(self) -> None:
-        """What a kill in the middle of a save has left."""
+        """Remove what a kill in the middle of a save has left."""
         for path in Path(self.save_dir).glob(".*.partial"):
             path.unlink()
 
     def periodic_files(self) -> list[Path]:
-        """The numbered checkpoints, the oldest first."""
+        """Return the numbered checkpoints, the oldest first."""
         return sorted(Path(self.save_dir).glob("model_[0-9][0-9][0-9][0-9][0-9][0-9][0-9].pth"))
 
     def has_checkpoint(self) -> bool:
         return bool(self._resumable_files())
 
     def get_checkpoint_file(self) -> str:
-        """The newest checkpoint that is whole."""
+        """Return the newest checkpoint that is whole."""
         for path in self._resumable_files():
             if _is_whole(path):
                 return str(path)
@@ -76,7 +83,7 @@ class AtomicCheckpointer(DetectionCheckpointer):
             if not filename.endswith((".pkl", ".pyth")):
                 # Whatever PyTorch's default is, a checkpoint must not be able to run code.
                 loaded = torch.load(filename, "cpu", weights_only=True)
-                if "weight_check.record" in loaded.get("model", ()):
+                if RECORD_KEY in loaded.get("model", ()):
                     return dict(loaded)
             return dict(super()._load_file(filename))
         except WeightsError:
@@ -90,14 +97,27 @@ class AtomicCheckpointer(DetectionCheckpointer):
         names = [path.name for path in reversed(self.periodic_files())]
         if (folder / "last_checkpoint").exists():
             names.insert(0, (folder / "last_checkpoint").read_text(errors="replace").strip())
-        found = {path.name for path in folder.glob("*.pth")}
+        present = {path.name for path in folder.glob("*.pth")}
         return [
-            folder / name for name in dict.fromkeys([*names, "model_final.pth"]) if name in found
+            folder / name for name in dict.fromkeys([*names, "model_final.pth"]) if name in present
         ]
 
 
+def model_config(
+    model: StrPath | CfgNode, *, device: str | None = None, trunk: StrPath | None = None
+) -> CfgNode:
+    """Return a model's config, or a copy of a `cfg`, with its device and its trunk's folder set."""
+    cfg = model.clone() if isinstance(model, CfgNode) else get_config(model)
+    cfg.defrost()
+    if trunk:
+        cure = f"The trunk is a folder with the model.safetensors of {cfg.MODEL.TIMM.WEIGHTS}."
+        cfg.MODEL.TIMM.WEIGHTS = str(require(Path(trunk), cure))
+    cfg.MODEL.DEVICE = usable_device(device or cfg.MODEL.DEVICE)
+    return cfg
+
+
 def load_model(cfg: CfgNode) -> Captioner:
-    """The model with the weights of `MODEL.WEIGHTS`, ready to predict."""
+    """Return the model with the weights of `MODEL.WEIGHTS`, tuned and ready to predict."""
     if not cfg.MODEL.WEIGHTS:
         raise WeightsError(
             "MODEL.WEIGHTS is empty. Give a trained model: its folder or checkpoint."
@@ -105,23 +125,22 @@ def load_model(cfg: CfgNode) -> Captioner:
     model: Captioner = build_model(cfg).eval()
     AtomicCheckpointer(model).load(cfg.MODEL.WEIGHTS)
     model.weight_check.require_complete()
+    tune_for_cpu(model)
     return model
 
 
 def model_digest(cfg: CfgNode, model: Captioner) -> str:
-    """Changes with the weights and with the settings that predictions depend on.
+    """Return a name that changes with the weights and the settings that predictions depend on.
 
     A stored index is found by it, so a key that a later release adds must not change it.
     """
-    blank = get_cfg()
-    add_densecap_config(blank)
     ours, usual = (
         {
             key: json.dumps(value)
             for top in ("MODEL", "INPUT", "TEST")
             for key, value in leaves(c, top)
         }
-        for c in (cfg, blank)
+        for c in (cfg, default_config())
     )
     places = "MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS", "MODEL.DEVICE"
     changed = sorted(pair for pair in ours.items() - usual.items() if pair[0] not in places)
@@ -129,7 +148,7 @@ def model_digest(cfg: CfgNode, model: Captioner) -> str:
 
 
 def _is_whole(path: Path) -> bool:
-    """A checkpoint is a zip file, whose checksums `torch.load` does not look at."""
+    """Test the checksums of a checkpoint's zip file, which `torch.load` does not look at."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None

@@ -1,35 +1,62 @@
-"""Cheaper arithmetic."""
+"""Fits a model and its arithmetic to the machine that it runs on."""
 
+import logging
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 
 import torch
-from detectron2.engine import SimpleTrainer
+from detectron2.config import CfgNode
 from torch import nn
 
 from ..errors import InputError
-from ..modeling import Captioner
+from ..layers import Linear
+from ..modeling import Captioner, WordEmbedding
+
+logger = logging.getLogger(__name__)
 
 PRECISIONS = ("float32", "int8", "bfloat16")
 
-_MIN_WEIGHTS = 2**17  # in a smaller layer, rounding the input costs what the product saves
+_MIN_WEIGHTS = 2**17  # In a smaller layer, rounding the input costs what the product saves.
+
+
+def usable_device(device: str) -> str:
+    """Return `device` if PyTorch can put a tensor on it."""
+    try:
+        torch.empty(0, device=device)
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise InputError(
+            f'The device "{device}" cannot be used: {str(error).splitlines()[0]}'
+        ) from None
+    return device
+
+
+def fit_to_machine(cfg: CfgNode) -> CfgNode:
+    """Return a copy of `cfg` that uses no device and no precision that this machine lacks."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+        logger.info("There is no GPU, so the model runs on the CPU.")
+        cfg.MODEL.DEVICE = "cpu"
+    if not cfg.MODEL.DEVICE.startswith("cuda"):
+        cfg.SOLVER.AMP.ENABLED = False
+    if cfg.MODEL.DEVICE != "cpu":
+        cfg.SOLVER.CPU_BFLOAT16 = False
+    elif cfg.SOLVER.CPU_BFLOAT16 and not cpu_has_bfloat16():
+        logger.info("This CPU has no bfloat16 instructions, so it trains in float32.")
+        cfg.SOLVER.CPU_BFLOAT16 = False
+    return cfg
 
 
 def cpu_has_bfloat16() -> bool:
-    """Without instructions of its own, bfloat16 is several times slower than float32."""
+    """Return whether the CPU has the instructions without which bfloat16 is slower than float32."""
+    # PyTorch has no public way to ask.
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
-class Bfloat16Loop(SimpleTrainer):
-    """detectron2's `AMPTrainer` needs CUDA. bfloat16 has float32's range, so no loss is scaled."""
-
-    def run_step(self) -> None:
-        with torch.autocast("cpu", torch.bfloat16):
-            super().run_step()
-
-
-def set_precision(model: Captioner, precision: str) -> AbstractContextManager[object]:
-    """Returns the context to run the model in. After "int8" it cannot be trained or saved."""
+def set_precision(model: Captioner, precision: str) -> Callable[[], AbstractContextManager[object]]:
+    """Return a maker of contexts to run the model in. In "int8" it cannot be trained or saved."""
     if precision not in PRECISIONS or (precision == "int8" and model.device.type != "cpu"):
         raise InputError(
             f'The precision is "{precision}" and the device {model.device}. '
@@ -37,22 +64,22 @@ def set_precision(model: Captioner, precision: str) -> AbstractContextManager[ob
         )
     if precision == "int8":
         _quantize(model)
-    return torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bfloat16")
+    return partial(torch.autocast, model.device.type, torch.bfloat16, precision == "bfloat16")
 
 
 def _quantize(model: Captioner) -> None:
     from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
 
-    model.embedding.untie()
-    chosen = {
-        name: per_channel_dynamic_qconfig
-        for name, layer in model.named_modules()
-        if isinstance(layer, nn.Linear)
-        and layer.weight.numel() >= _MIN_WEIGHTS
-        # It is used in slices, which a packed matrix does not allow.
-        and not name.endswith("cross_attention.qkv")
-    }
-    for name in chosen:
-        model.get_submodule(name).__class__ = nn.Linear  # PyTorch quantises no subclass
-    with warnings.catch_warnings(action="ignore"):  # that PyTorch is moving it to a new package
-        quantize_dynamic(model, chosen, inplace=True)
+    for embedding in model.parts(WordEmbedding):
+        embedding.untie()
+    chosen = {}
+    for name, layer in model.named_modules():
+        if type(layer) in (nn.Linear, Linear) and layer.weight.numel() >= _MIN_WEIGHTS:
+            plain = nn.Linear(1, 1, device="meta")  # PyTorch quantises no subclass.
+            plain.out_features, plain.in_features = layer.weight.shape
+            plain.weight, plain.bias = layer.weight, layer.bias
+            chosen[name] = plain
+    for name, plain in chosen.items():
+        model.set_submodule(name, plain)
+    with warnings.catch_warnings(action="ignore"):  # PyTorch is moving it to a new package.
+        quantize_dynamic(model, dict.fromkeys(chosen, per_channel_dynamic_qconfig), inplace=True)

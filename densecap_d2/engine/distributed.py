@@ -1,4 +1,4 @@
-"""Running as one of several processes."""
+"""Lets a command run as one of several processes."""
 
 import os
 from collections.abc import Iterator
@@ -19,9 +19,12 @@ def joined_if_launched(device: str) -> Iterator[None]:
     if on_gpus:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     distributed.init_process_group("nccl" if on_gpus else "gloo")
-    # As detectron2's `launch` does, which needs CUDA. Its release has no function for this.
+    # detectron2's `launch` takes this step too, but it needs CUDA.
     local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(local_size)
+    if hasattr(comm, "create_local_process_group"):
+        comm.create_local_process_group(local_size)
+    else:  # Release 0.6 has no public way.
+        comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(local_size)
     yield
     comm.synchronize()
     distributed.destroy_process_group()

@@ -31,7 +31,8 @@ class SavingEvaluator(DatasetEvaluator):
     """Gathers the predictions of all processes, and writes them to disk before it scores them."""
 
     def __init__(self, dataset_name: str, output_dir: StrPath | None = None) -> None:
-        """
+        """Begin with no prediction.
+
         Args:
             output_dir: where `predictions.json` is written before scoring starts. Without it, the
                 file is written to a temporary folder, which is kept if scoring fails.
@@ -75,7 +76,7 @@ class SavingEvaluator(DatasetEvaluator):
 
 
 class DenseCaptionEvaluator(SavingEvaluator):
-    """Dense-captioning mAP of "instances" that have `pred_boxes`, `scores` and `pred_captions`.
+    """Computes the mAP of "instances" that have `pred_boxes`, `scores` and `pred_captions`.
 
     `evaluate` returns {"dense_captions": {"mAP", "detection_mAP", "words_used",
     "vocabulary_used", "rare_word_recall"}}. All but the number of words are in percent.
@@ -90,7 +91,8 @@ class DenseCaptionEvaluator(SavingEvaluator):
         *,
         protocol: str = "standard",
     ) -> None:
-        """
+        """Begin with no prediction.
+
         Args:
             output_dir: where `predictions.json` is written before scoring starts.
             protocol: "standard", or "lua" for the original evaluator's indexing slip.
@@ -131,7 +133,7 @@ class DenseCaptionEvaluator(SavingEvaluator):
 
 
 class ImageCaptionEvaluator(SavingEvaluator):
-    """COCO's scores of outputs that have a "caption".
+    """Computes COCO's scores of outputs that have a "caption".
 
     `evaluate` returns {"image_captions": {"BLEU1" to "BLEU4", "METEOR", "ROUGE_L", "CIDErD"}} in
     percent, and "SPICE" too where DENSECAP_CORENLP is set.

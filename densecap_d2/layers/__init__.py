@@ -1,15 +1,11 @@
 """Which building blocks do the models share?"""
 
-from .attention import KeyValueCache, MultiHeadAttention
-from .criss_cross import CrissCrossAttention
+from .context import CrissCrossAttention, DilatedContext
 from .deformable import DeformableConv
-from .dilated_context import DilatedContext
-from .folded_norm import speed_up_layers
-from .kernels import Conv2d, Linear, linear, log_softmax_
+from .kernels import Conv2d, Linear, linear, log_softmax_, tune_for_cpu
 from .maps import ChannelNorm, ConvBlock, ImageSizes, inside_images, mean_inside
-from .roi_align import pool_regions
-from .soft_nms import soft_nms
-from .transformer import AddAndNorm, FeedForward, sine_positions
+from .regions import pool_regions, soft_nms
+from .transformer import AddAndNorm, FeedForward, KeyValueCache, MultiHeadAttention, sine_positions
 
 __all__ = [
     "AddAndNorm",
@@ -31,5 +27,5 @@ __all__ = [
     "pool_regions",
     "sine_positions",
     "soft_nms",
-    "speed_up_layers",
+    "tune_for_cpu",
 ]

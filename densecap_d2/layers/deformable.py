@@ -1,4 +1,4 @@
-"""Deformable convolution (ACN, Eq. 6 and 7; Dai et al. 2017)."""
+"""Provides the deformable convolution (ACN, Eq. 6 and 7; Dai et al. 2017)."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 
 class DeformableConv(nn.Conv2d):
-    """A 3 x 3 convolution that predicts where each of its taps reads. It starts as a plain one."""
+    """Convolves 3 x 3, and predicts where each tap reads. It starts as a plain convolution."""
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__(in_channels, out_channels, 3, padding=1)
@@ -19,7 +19,7 @@ class DeformableConv(nn.Conv2d):
 
 
 def deformable_conv(maps: Tensor, offsets: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """l(q0) = sum over the taps qn of w(qn) k(q0 + qn + offset of qn), with k = 0 outside the map.
+    """Return l(q0), the sum over the taps qn of w(qn) k(q0 + qn + offset of qn); k = 0 outside.
 
     Args:
         maps: k, (B, channels, height, width).
@@ -51,7 +51,7 @@ def deformable_conv(maps: Tensor, offsets: Tensor, weight: Tensor, bias: Tensor 
 
 
 def _neighbours(places: Tensor, cells: int) -> tuple[Tensor, Tensor]:
-    """The two cells around each place along one axis, and the share of each; 0 outside the map."""
+    """Return the two cells around each place along one axis, and their shares; 0 outside."""
     low = places.detach().floor()
     indices = torch.stack([low, low + 1], dim=-1).long()
     shares = torch.stack([1 - (places - low), places - low], dim=-1)

@@ -1,7 +1,8 @@
-"""Arithmetic by a faster route on a CPU than PyTorch's own choice."""
+"""Computes by a faster route on a CPU than PyTorch's own choice."""
 
 from typing import Any
 
+import detectron2.layers
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,7 +16,7 @@ _VECTOR = 16  # channels in an AVX-512 register
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. On the hundred rows of a decoding step, oneDNN is up to twice as fast as BLAS."""
+    """Return `F.linear`, by oneDNN where that is faster than BLAS, as in a decoding step."""
     large = weight.numel() >= _MANY_WEIGHTS or rows.numel() * len(weight) >= _MANY_PRODUCTS
     if large and not torch.is_grad_enabled() and _suits_onednn(rows):
         product = getattr(torch.ops.mkldnn, "_linear_pointwise", None)  # `torch.compile`'s kernel
@@ -25,6 +26,8 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class Linear(nn.Linear):
+    """Is `nn.Linear` on the kernel of `linear`."""
+
     def forward(self, rows: Tensor) -> Tensor:
         return linear(rows, self.weight, self.bias)
 
@@ -32,7 +35,7 @@ class Linear(nn.Linear):
 def attention(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool
 ) -> Tensor:
-    """`F.scaled_dot_product_attention`, whose set-up for each head outweighs a few pairs."""
+    """Return `F.scaled_dot_product_attention`, without its set-up where there are few pairs."""
     pairs = queries.shape[2], keys.shape[2]
     if pairs[0] * pairs[1] > _FEW_PAIRS or torch.is_grad_enabled() or not _suits_onednn(queries):
         return F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
@@ -45,7 +48,7 @@ def attention(
 
 
 def log_softmax_(logits: Tensor) -> Tensor:
-    """Over the last axis, in float32. It may overwrite `logits`: new pages cost more than it."""
+    """Return the log-softmax over the last axis in float32. It may overwrite `logits`."""
     logits = logits.float()
     if logits.requires_grad or not logits.is_cpu:
         return logits.log_softmax(-1)
@@ -70,12 +73,14 @@ def convolve(conv: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None)
 
 
 class Conv2d(nn.Conv2d):
+    """Is `nn.Conv2d` on the kernels of `convolve`."""
+
     def forward(self, maps: Tensor) -> Tensor:
         return convolve(self, maps, self.weight, self.bias)
 
 
 class _Conv3x3(torch.autograd.Function):
-    """The weights' gradient as one matrix product, which takes half the time of oneDNN's."""
+    """Computes the weights' gradient as one matrix product, in half the time of oneDNN's."""
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -107,3 +112,32 @@ def _suits_onednn(values: Tensor) -> bool:
         and torch.backends.mkldnn.is_available()
         and bool(torch.backends.mkldnn.enabled)
     )
+
+
+class FoldedConv2d(detectron2.layers.Conv2d):
+    """Is detectron2's convolution, with a frozen norm folded into its weights at no cost."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        norm, weight, bias = self.norm, self.weight, self.bias
+        cells = maps.numel() // (self.in_channels * self.stride[0] * self.stride[1])
+        frozen = isinstance(norm, detectron2.layers.FrozenBatchNorm2d)
+        # Scaling the weights takes longer than scaling a small map.
+        if frozen and bias is None and cells >= weight[0].numel():
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            weight = weight * scale[:, None, None, None]
+            bias = norm.bias - norm.running_mean * scale
+            norm = None
+        maps = convolve(self, maps, weight, bias)
+        maps = maps if norm is None else norm(maps)
+        return maps if self.activation is None else self.activation(maps)
+
+
+def tune_for_cpu(model: nn.Module) -> None:
+    """Switch a model's linear layers and detectron2 convolutions to the kernels of this module.
+
+    Only the layers' classes change. Their tensors, names and hooks stay, so the model can still be
+    trained, saved and moved to a GPU. `CaptionPredictor` and `CaptionTrainer` take this step.
+    """
+    tuned: dict[type, type] = {detectron2.layers.Conv2d: FoldedConv2d, nn.Linear: Linear}
+    for module in model.modules():
+        module.__class__ = tuned.get(type(module), type(module))

@@ -1,4 +1,4 @@
-"""Feature maps of images that were padded to one size."""
+"""Handles the feature maps of images that were padded to one size."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ ImageSizes = Sequence[tuple[int, int]]
 
 
 def inside_images(maps: Tensor, stride: int, image_sizes: ImageSizes | None) -> Tensor:
-    """(B, 1, height, width): true on the cells of `maps` that are not all padding."""
+    """Return (B, 1, height, width), true on the cells of `maps` that are not all padding."""
     count, _, height, width = maps.shape
     if image_sizes is None:
         return maps.new_ones(count, 1, height, width, dtype=torch.bool)
@@ -20,7 +20,7 @@ def inside_images(maps: Tensor, stride: int, image_sizes: ImageSizes | None) -> 
 
 
 def mean_inside(maps: Tensor, inside: Tensor) -> Tensor:
-    """(B, channels): each image's average over its own cells."""
+    """Return each image's average over its own cells, as (B, channels)."""
     return (maps * inside).sum((2, 3), dtype=torch.float32) / inside.sum((2, 3))
 
 
@@ -32,7 +32,7 @@ class ChannelNorm(nn.LayerNorm):
 
 
 class ConvBlock(nn.Module):
-    """A convolution, a norm and a ReLU. Padding comes out as 0, as a lone image's border does."""
+    """Applies a convolution, a norm and a ReLU. Padding comes out as 0, like an image's border."""
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()

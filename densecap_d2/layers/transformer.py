@@ -1,13 +1,102 @@
-"""The Transformer's parts around attention (ETDC, Eq. 1; Vaswani et al. 2017)."""
+"""Provides the Transformer's layers (ETDC, Eq. 1 to 3; Vaswani et al. 2017)."""
 
 import torch
 from torch import Tensor, nn
 
-from .kernels import Linear
+from ..errors import InputError
+from .kernels import Linear, attention, linear
+
+
+class _SlicedLinear(nn.Linear):
+    """Marks a layer that is used in slices, which quantisation must leave unpacked."""
+
+
+class MultiHeadAttention(nn.Module):
+    """Attends with several heads, in two steps so that callers can keep keys and values.
+
+    Between projecting and attending a tensor is (N, heads, T, D / heads).
+    """
+
+    def __init__(self, width: int, heads: int, cross: bool = False) -> None:
+        """Build the projections. With `cross`, queries and keys come from different tokens."""
+        super().__init__()
+        if width % heads:
+            raise InputError(f"A width of {width} cannot be split into {heads} attention heads.")
+        self.width = width
+        self.heads = heads
+        self.qkv = (_SlicedLinear if cross else Linear)(width, 3 * width)
+        self.out = Linear(width, width)
+        # PyTorch's default would pass on a third of the signal, and the image is learned late.
+        for projection in (self.qkv, self.out):
+            nn.init.normal_(projection.weight, std=width**-0.5)
+
+    def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Return the self-attention over tokens (N, T, D)."""
+        return self.attend(*self.project(tokens), mask=mask)
+
+    def project(self, tokens: Tensor) -> tuple[Tensor, ...]:
+        """Return the queries, keys and values of tokens (N, T, D)."""
+        return self._split(self.qkv(tokens))
+
+    def queries(self, tokens: Tensor) -> Tensor:
+        """Return the queries alone."""
+        rows = slice(None, self.width)
+        return self._split(linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))[0]
+
+    def keys_and_values(self, tokens: Tensor) -> tuple[Tensor, ...]:
+        """Return the keys and values alone."""
+        rows = slice(self.width, None)
+        return self._split(linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))
+
+    def attend(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        *,
+        mask: Tensor | None = None,
+        causal: bool = False,
+    ) -> Tensor:
+        """Return the attended values, projected to (N, queries, D).
+
+        Args:
+            mask: broadcasts to (N, heads, queries, keys); true where a key may be read.
+        """
+        attended = attention(queries, keys, values, mask, causal)
+        return self.out(attended.transpose(1, 2).flatten(2))
+
+    def _split(self, projected: Tensor) -> tuple[Tensor, ...]:
+        parts = projected.shape[-1] // self.width
+        return projected.unflatten(2, (parts, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+
+
+class KeyValueCache:
+    """Holds the keys and values of the words written so far, in memory that is set aside once."""
+
+    def __init__(self, max_length: int) -> None:
+        self._max_length = max_length
+        self._length = 0
+        self._stored: Tensor
+
+    def append(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Add one word's (N, heads, 1, D / heads), and return those of all words."""
+        if self._length == 0:
+            count, heads, _, width = keys.shape
+            self._stored = keys.new_empty(2, count, heads, self._max_length, width)
+        self._stored[0, :, :, self._length] = keys[:, :, 0]
+        self._stored[1, :, :, self._length] = values[:, :, 0]
+        self._length += 1
+        written = self._stored[:, :, :, : self._length]
+        return written[0], written[1]
+
+    def reorder(self, parents: Tensor) -> None:
+        """Make row i continue what was row `parents[i]`."""
+        written = self._stored[:, :, :, : self._length]
+        written.copy_(written[:, parents])
 
 
 class AddAndNorm(nn.Module):
-    """phi(a, b) = LayerNorm(a + b), with dropout on the sublayer's output a."""
+    """Computes phi(a, b) = LayerNorm(a + b), with dropout on the sublayer's output a."""
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
@@ -19,7 +108,7 @@ class AddAndNorm(nn.Module):
 
 
 class FeedForward(nn.Sequential):
-    """PF(x) = M2 max(0, M1 x + b1) + b2."""
+    """Computes PF(x) = M2 max(0, M1 x + b1) + b2."""
 
     def __init__(self, width: int, hidden_width: int) -> None:
         super().__init__(
@@ -28,7 +117,7 @@ class FeedForward(nn.Sequential):
 
 
 def sine_positions(length: int, width: int, device: torch.device) -> Tensor:
-    """(length, width): sines in the even columns and cosines in the odd ones."""
+    """Return (length, width), with sines in the even columns and cosines in the odd ones."""
     rates = 10000.0 ** (-torch.arange(0, width, 2, device=device) / width)
     angles = torch.arange(length, device=device)[:, None] * rates
     return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)[:, :width]

@@ -1,75 +1,69 @@
 """Refuses to run on weights that detectron2 would let pass with a warning."""
 
-import json
-from collections.abc import Iterable, Mapping
+import logging
 from typing import Any
 
-from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from ..config import leaves
+from ..config.settings import Settings, decode_record, encode_record
 from ..errors import WeightsError
-from .text_buffer import read_text, text_buffer, write_text
 
-CHECKPOINT_FORMAT = 1
-_RECORD_BYTES = 8192
+logger = logging.getLogger(__name__)
 
-
-def settings_of(cfg: CfgNode, keys: Iterable[str]) -> dict[str, Any]:
-    """The values of `keys` and of all keys under them, as they come back from a checkpoint."""
-    return dict(json.loads(json.dumps(dict(pair for key in keys for pair in leaves(cfg, key)))))
+# Fine-tuning may change how boxes are pooled and encoded, since it trains those layers again.
+_RELEARNED = ("MODEL.ANCHOR_GENERATOR.OFFSET", "MODEL.RPN.", "MODEL.ROI_", "MODEL.FPN.")
 
 
 class WeightCheck(nn.Module):
-    """Stores a format version and the settings that give the weights their meaning."""
+    """Stores a format version and the settings that give the weights their meaning.
+
+    Attributes:
+        loaded: whether any weights have been loaded.
+        missing: the tensors that the last load left as they were.
+    """
 
     record: Tensor
 
-    def __init__(self, model: nn.Module, settings: Mapping[str, Any]) -> None:
+    def __init__(self, model: nn.Module, settings: Settings) -> None:
         super().__init__()
         self._settings = dict(settings)
-        self.register_buffer("record", text_buffer(_RECORD_BYTES))
-        self._write_record()
-        self.missing: list[str] = []
+        self.register_buffer("record", encode_record(settings))
         self.loaded = False
-        self.differences: list[str] = []
+        self.missing: list[str] = []
+        self._differences: dict[str, str] = {}
         model.register_load_state_dict_post_hook(self._after_load)
 
     def require_complete(self) -> None:
         """Raise unless the last load filled every tensor, from a model with the same settings."""
-        self.require_same_settings()
+        _refuse(list(self._differences.values()))
         if self.missing:
             raise WeightsError(
                 f"The checkpoint lacks {len(self.missing)} of the model's tensors, or has them in "
                 f"another shape: {', '.join(self.missing[:4])}. Use the config.yaml of its run."
             )
 
-    def require_same_settings(self) -> None:
-        if self.differences:
-            raise WeightsError(
-                f"The checkpoint does not fit the config: {'; '.join(self.differences)}."
-            )
+    def require_trainable(self) -> None:
+        """Raise if the loaded weights differ in a setting that training does not make up for."""
+        _refuse([text for key, text in self._differences.items() if not key.startswith(_RELEARNED)])
+        for text in self._differences.values():
+            logger.warning("%s. Training has to learn the boxes again.", text)
 
     def accept(self) -> None:
-        """Training makes whatever was loaded, such as a trunk alone, into this model's weights."""
-        self.missing, self.differences = [], []
-
-    def _write_record(self) -> None:
-        record = {"format": CHECKPOINT_FORMAT, "settings": self._settings}
-        write_text(self.record, json.dumps(record))
+        """Take whatever was loaded, such as a trunk alone, as this model's weights."""
+        self.missing, self._differences = [], {}
 
     def _after_load(self, model: nn.Module, incompatible: Any) -> None:
-        stored = json.loads(read_text(self.record))
-        self._write_record()
-        if stored["format"] > CHECKPOINT_FORMAT:
-            raise WeightsError(
-                f"The checkpoint has format {stored['format']}, and this densecap_d2 reads up to "
-                f"{CHECKPOINT_FORMAT}. Upgrade densecap_d2."
-            )
+        loaded = self.record.clone()
+        self.record.copy_(encode_record(self._settings))
         self.loaded = True
         self.missing = list(incompatible.missing_keys)
-        self.differences = [
-            f"{key} is {value!r} in the checkpoint and {self._settings[key]!r} in the config"
-            for key, value in stored["settings"].items()
+        self._differences = {
+            key: f"{key} is {value!r} in the checkpoint and {self._settings[key]!r} in the config"
+            for key, value in decode_record(loaded).items()
             if self._settings.get(key, value) != value
-        ]
+        }
+
+
+def _refuse(differences: list[str]) -> None:
+    if differences:
+        raise WeightsError(f"The checkpoint does not fit the config: {'; '.join(differences)}.")

@@ -1,4 +1,4 @@
-"""The vocabulary and its vectors, which travel together in the checkpoint."""
+"""Holds the vocabulary and its vectors, which travel together in the checkpoint."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from ..errors import InputError
 from ..layers import linear
+from ..storage.weights_file import tensor_to_text, text_to_tensor
 from ..text import END, FIRST_WORD, PAD, START, Vocabulary
-from .text_buffer import read_text, text_buffer, write_text
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ _BYTES_A_WORD = 32  # on average; one word may be longer
 
 
 class WordEmbedding(nn.Module):
-    """W_V of ETDC's Eq. 4: it embeds words, and scores the next one.
+    """Embeds words and scores the next one, as W_V of ETDC's Eq. 4 does.
 
     It has a fixed `capacity` because detectron2 builds a model before it reads the checkpoint, and
     drops tensors of another shape. Only the rows in use are computed on.
@@ -30,7 +30,8 @@ class WordEmbedding(nn.Module):
     def __init__(self, *, capacity: int, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(capacity, width) * width**-0.5)
-        self.register_buffer("spelling", text_buffer(capacity * _BYTES_A_WORD))
+        self.register_buffer("spelling", text_to_tensor("", capacity * _BYTES_A_WORD))
+        self.register_load_state_dict_post_hook(_read_vocabulary)
         self.vocabulary = Vocabulary()
         self.output: nn.Module | None = None
 
@@ -54,15 +55,15 @@ class WordEmbedding(nn.Module):
                 len(self.weight),
                 len(wanted) - len(kept),
             )
-        write_text(self.spelling, " ".join(kept))
+        self.spelling.copy_(text_to_tensor(" ".join(kept), len(self.spelling)))
         self.vocabulary = Vocabulary(kept)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(N, L) to (N, L, D), scaled to the size of the sine positions."""
+        """Map tokens (N, L) to (N, L, D), scaled to the size of the sine positions."""
         return F.embedding(tokens, self.weight) * self.weight.shape[1] ** 0.5
 
     def logits(self, states: Tensor) -> Tensor:
-        """(..., D) to (..., V)."""
+        """Map states (..., D) to the scores of all tokens (..., V)."""
         if self.output is not None:
             return self.output(states)
         return linear(states, self.weight[: len(self.vocabulary)])
@@ -74,17 +75,17 @@ class WordEmbedding(nn.Module):
         self.output.weight = nn.Parameter(weight)
 
     def encode(self, captions: Sequence[str], max_words: int) -> Tensor:
-        """(N, L): each caption's words, `END`, then `PAD`."""
+        """Return tokens (N, L): each caption's words, `END`, then `PAD`."""
         rows = [[*self.vocabulary.encode(caption)[:max_words], END] for caption in captions]
         length = max(map(len, rows), default=1)
         padded = [row + [PAD] * (length - len(row)) for row in rows]
         return torch.tensor(padded, dtype=torch.long, device=self.weight.device).view(-1, length)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        self.vocabulary = Vocabulary(read_text(self.spelling).split())
+
+def _read_vocabulary(embedding: WordEmbedding, _: Any) -> None:
+    embedding.vocabulary = Vocabulary(tensor_to_text(embedding.spelling).split())
 
 
 def shift_right(tokens: Tensor) -> Tensor:
-    """What the decoder reads in order to write `tokens` (N, L): `START`, then all but the last."""
+    """Return what a decoder reads to write `tokens` (N, L): `START`, then all but the last."""
     return F.pad(tokens[:, :-1], (1, 0), value=START)

@@ -1,3 +1,5 @@
+"""Implements beam search."""
+
 import torch
 
 from ..text import END, PAD, START
@@ -7,13 +9,13 @@ from .decoding import Decoding, Hypotheses, all_ended, next_log_probabilities
 def beam_search(
     decoding: Decoding, count: int, *, beams: int, max_words: int, device: torch.device
 ) -> Hypotheses:
-    """The best of each caption's `beam_hypotheses`.
+    """Return the best of each caption's `beam_hypotheses`.
 
     The best mean log-probability wins, since the sum would favour short captions.
     """
-    found = beam_hypotheses(decoding, count, beams=beams, max_words=max_words, device=device)
-    mean, best = found.log_probability.view(count, beams).max(1)
-    return Hypotheses(found.tokens[torch.arange(count, device=device) * beams + best], mean)
+    hypotheses = beam_hypotheses(decoding, count, beams=beams, max_words=max_words, device=device)
+    mean, best = hypotheses.log_probability.view(count, beams).max(1)
+    return Hypotheses(hypotheses.tokens[torch.arange(count, device=device) * beams + best], mean)
 
 
 def beam_hypotheses(

@@ -9,20 +9,21 @@ from ..text import END, PAD, START, UNKNOWN
 
 
 class Decoding(Protocol):
-    """N captions in the course of being written."""
+    """Holds N captions in the course of being written."""
 
     def advance(self, tokens: Tensor) -> Tensor:
         """Read each caption's latest token (N,), `PAD` once it has ended; return states (N, D)."""
 
     def logits(self, states: Tensor) -> Tensor:
-        """(n, D) to the next token's scores (n, V), which the search may overwrite."""
+        """Map states (n, D) to the next token's scores (n, V), which the search may overwrite."""
 
     def reorder(self, parents: Tensor) -> None:
         """Make caption i continue what was caption `parents[i]`."""
 
 
 class Hypotheses(NamedTuple):
-    """
+    """Holds the captions that a search has written.
+
     Attributes:
         tokens: (N, max_words): the words, `END` if there is room for it, then `PAD`.
         log_probability: (N,), the mean over the words and `END`.
@@ -35,17 +36,17 @@ class Hypotheses(NamedTuple):
 def next_log_probabilities(
     decoding: Decoding, tokens: Tensor, live: Tensor, *, first: bool
 ) -> Tensor:
-    """(N, V), minus infinity for what may not follow. An ended caption takes `PAD` at no cost.
+    """Return the next token's log-probabilities (N, V), minus infinity where it may not follow.
 
-    Forbidden tokens keep their share of the softmax: a region that the model would rather call
-    unknown should not be given a confident second choice.
+    An ended caption takes `PAD` at no cost. Forbidden tokens keep their share of the softmax: a
+    region that the model would rather call unknown should not get a confident second choice.
     """
     states = decoding.advance(tokens)
     if states.is_cpu and not live.all():
         # Picking the live rows saves most of the projection, but would make a GPU wait.
-        found = log_softmax_(decoding.logits(states[live]))
-        scores = found.new_full((len(tokens), found.shape[1]), -float("inf"))
-        scores[live] = found
+        of_live = log_softmax_(decoding.logits(states[live]))
+        scores = of_live.new_full((len(tokens), of_live.shape[1]), -float("inf"))
+        scores[live] = of_live
     else:
         scores = log_softmax_(decoding.logits(states))
         if not states.is_cpu:
@@ -57,5 +58,5 @@ def next_log_probabilities(
 
 
 def all_ended(live: Tensor, position: int) -> bool:
-    """Whether to stop early. Asking makes a GPU wait, so it is asked at every fourth word."""
+    """Return whether to stop early. Asking stalls a GPU, so it is asked at every fourth word."""
     return (live.is_cpu or position % 4 == 3) and not live.any()

@@ -1,4 +1,4 @@
-"""Searches that follow a single hypothesis."""
+"""Implements the searches that follow a single hypothesis."""
 
 from collections.abc import Callable
 
@@ -31,7 +31,7 @@ def sample_search(
 
 
 def log_likelihoods(logits: Tensor, tokens: Tensor) -> Tensor:
-    """(N,): how likely `sample_search` is to write `tokens` (N, L), given logits (N, L, V)."""
+    """Return the log-probability (N,) that `sample_search` writes `tokens`, given their logits."""
     forbidden = torch.zeros_like(logits[0], dtype=torch.bool)
     forbidden[:, [PAD, START, UNKNOWN]] = forbidden[0, END] = True
     scores = logits.float().masked_fill(forbidden, -float("inf")).log_softmax(2)

@@ -1,4 +1,4 @@
-"""Where files live, and how they are written without being left half done."""
+"""Says where files live, and writes them without leaving any half done."""
 
 import hashlib
 import json
@@ -16,12 +16,12 @@ StrPath = str | os.PathLike[str]
 
 
 def datasets_root() -> Path:
-    """The folder of downloaded data sets, which is only ever read."""
+    """Return the folder of downloaded data sets, which is only ever read."""
     return Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
 
 
 def cache_root() -> Path:
-    """The folder of what can be made again: scenes, tables, features, objects, indexes."""
+    """Return the folder of what can be made again: scenes, tables, features, objects, indexes."""
     if chosen := os.environ.get("DENSECAP_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "densecap_d2"
@@ -35,17 +35,17 @@ def require(path: Path, cure: str) -> Path:
 
 
 def as_file_name(name: str) -> str:
-    """A data set's name, which may be a path, as one part of a path."""
+    """Return a data set's name, which may be a path, as one part of a path."""
     return re.sub(r"[^\w.-]", "_", name)[-80:].lstrip("._") or "data"
 
 
 def digest(value: Any) -> str:
-    """A short name for anything that JSON can hold."""
+    """Return a short name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
 def stamp(path: StrPath) -> list[int]:
-    """Changes whenever the file does, even if its size and modification time are kept."""
+    """Return numbers that change with the file, even if its size and date are kept."""
     status = os.stat(path)
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 

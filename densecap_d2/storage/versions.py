@@ -5,7 +5,7 @@ from ..errors import LaterFormatError
 CHECKPOINT_FORMAT = 1
 EXPORT_FORMAT = 1
 STORE_FORMAT = 1
-INDEX_FORMAT = 1
+INDEX_FORMAT = 2
 
 
 def require_known_format(what: object, version: int, newest: int) -> None:

@@ -1,3 +1,5 @@
+"""Defines the type of `pred_captions` and `gt_captions`."""
+
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
@@ -6,7 +8,7 @@ from torch import Tensor
 
 
 class Captions:
-    """One string for each region: a field of `Instances` that takes every kind of index.
+    """Holds one string for each region, as a field of `Instances` that takes every kind of index.
 
     Attributes:
         vocabulary: the words that the captions' model knows, if a model wrote them.
@@ -23,7 +25,7 @@ class Captions:
     @overload
     def __getitem__(self, item: slice | list[int] | Tensor | np.ndarray) -> "Captions": ...
     def __getitem__(self, item: Any) -> "str | Captions":
-        """An integer gives a string; a slice, a mask or several indices give `Captions`."""
+        """Return a string for an integer, and `Captions` for a slice, a mask or several indices."""
         if isinstance(item, Tensor):
             item = item.cpu().numpy()
         chosen = np.arange(len(self))[item]
@@ -45,5 +47,6 @@ class Captions:
 
     @classmethod
     def cat(cls, parts: Sequence["Captions"]) -> "Captions":
+        """Join several, as `Instances.cat` asks."""
         vocabulary = parts[0].vocabulary if parts else None
         return cls((text for part in parts for text in part), vocabulary)

@@ -1,3 +1,5 @@
+"""Defines the type that carries an image's detected objects."""
+
 from dataclasses import dataclass, replace
 
 import torch
@@ -6,7 +8,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class ObjectContext:
-    """The objects that a detector found in one image (ETDC, section III-B.2).
+    """Holds the objects that a detector found in one image (ETDC, section III-B.2).
 
     Attributes:
         boxes: (O, 4) as x1, y1, x2, y2.
@@ -26,14 +28,16 @@ class ObjectContext:
         return len(self.names)
 
     def to(self, device: torch.device) -> "ObjectContext":
+        """Return a copy on `device`."""
         tensors = {key: value for key, value in vars(self).items() if isinstance(value, Tensor)}
         return ObjectContext(names=self.names, **{k: v.to(device) for k, v in tensors.items()})
 
     def scaled(self, x: float, y: float) -> "ObjectContext":
+        """Return a copy whose boxes are scaled across by `x` and down by `y`."""
         return replace(self, boxes=self.boxes * self.boxes.new_tensor([x, y, x, y]))
 
     def best(self, count: int, min_score: float) -> "ObjectContext":
-        """The most confident objects that have an area, by falling confidence."""
+        """Return the most confident objects that have an area, by falling confidence."""
         usable = (self.scores >= min_score) & (self.boxes[:, 2:] > self.boxes[:, :2]).all(1)
         order = self.scores.argsort(descending=True, stable=True)
         kept = order[usable[order]][:count]

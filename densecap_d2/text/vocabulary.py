@@ -30,6 +30,15 @@ class Vocabulary:
     def encode(self, text: str) -> list[int]:
         return [self._ids.get(word, UNKNOWN) for word in tokenize(text)]
 
+    def known_ids(self, text: str) -> list[int]:
+        """Return the ids of the words in `text` that the vocabulary has."""
+        return [index for index in self.encode(text) if index != UNKNOWN]
+
+    @property
+    def word_ids(self) -> slice:
+        """Return the range of the ids that are words."""
+        return slice(FIRST_WORD, len(self))
+
     def decode(self, ids: Iterable[int]) -> str:
         """The words among `ids`, without the special tokens."""
         return " ".join(self.words[index - FIRST_WORD] for index in ids if index >= FIRST_WORD)

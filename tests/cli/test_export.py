@@ -9,7 +9,7 @@ from detectron2.engine import DefaultPredictor
 from densecap_d2 import CaptionPredictor, DenseCapError, get_config
 from densecap_d2.cli import main
 from densecap_d2.data import read_image
-from densecap_d2.modeling.backbone import timm_trunk
+from densecap_d2.modeling.backbone import hub_weights
 
 from ..detectors import classifier, detectron2_detector
 from ..helpers import tiny_config, train
@@ -58,7 +58,7 @@ def test_a_small_export_names_its_public_trunk_and_notices_another(
     tiny_scenes, tmp_path, monkeypatch
 ):
     hub = {"makers/trunk": timm.create_model("resnet10t").state_dict()}
-    monkeypatch.setattr(timm_trunk, "_read_weights", lambda name: dict(hub[name]))
+    monkeypatch.setattr(hub_weights, "read_hub_weights", lambda name: dict(hub[name]))
     options = {
         "MODEL.TRUNK.NAME": "build_timm_backbone",
         "MODEL.TRUNK.FROZEN": True,

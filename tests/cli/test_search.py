@@ -4,11 +4,11 @@ import shutil
 import pytest
 import torch
 from detectron2.structures import Boxes, pairwise_iou
+from torch.nn import functional as F
 
 from densecap_d2.cli import main
 from densecap_d2.data import read_image
-from densecap_d2.modeling import DenseCaptioner
-from densecap_d2.modeling.etdc.phrase_scores import phrase_log_likelihoods
+from densecap_d2.modeling import DenseCaptioner, Regions
 from densecap_d2.modeling.word_embedding import shift_right
 
 from ..helpers import random_input, random_objects, tiny_model
@@ -33,14 +33,14 @@ def test_a_phrases_likelihood_equals_teacher_forcing_it_in_one_regions_place(opt
     head, phrase = model.roi_heads.caption_head, model.embedding.vocabulary.encode("a red ring")
     indexed, expected = [model.index(image) for image in images], []
     for image, regions in zip(images, indexed, strict=True):
-        maps = model.see([image])[1]["fused"]
-        encoded = head.encode(maps, [regions.boxes], [(64, 64)], [image["objects"]])
+        maps = model.extract_features([image])[1]["fused"]
+        encoded = head.encode(Regions([maps], [regions.boxes], [(64, 64)], [image["objects"]]))
         for row in range(3):
-            tokens = regions.captions[:, :3].long()
+            tokens = F.pad(model.embedding.encode(regions.captions, 3), (0, 3))[:, :3]
             tokens[row] = torch.tensor(phrase)
             logits = model.embedding.logits(head.decoder(shift_right(tokens), encoded)[row])
             expected.append(logits.log_softmax(1)[range(3), phrase].sum())
-    found = phrase_log_likelihoods(head, indexed, phrase)
+    found = head.score_phrase(indexed, "a red ring")
     torch.testing.assert_close(found, torch.stack(expected), atol=0.02, rtol=0)
 
 

@@ -2,14 +2,17 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
 from PIL import Image
+from torch.nn import functional as F
 
-from densecap_d2 import add_densecap_config
+from densecap_d2 import CaptionMapper, CaptionPredictor, add_densecap_config
 from densecap_d2.cli import main
 from densecap_d2.data import read_image
 from densecap_d2.data.datasets.scenes import generate_scene
+from densecap_d2.visualization.canvas import PALETTE
 
 from ..helpers import ACN, tiny_arguments
 
@@ -72,12 +75,25 @@ def test_eval_only_and_resuming_a_finished_run_repeat_its_scores(run, warm_meteo
         assert capsys.readouterr().out == done.stdout
 
 
-def test_explain_draws_a_panel_for_each_word(run, tmp_path, capsys):
-    Image.fromarray(generate_scene(99, 0).pixels).save(tmp_path / "scene.png")
+def test_explain_draws_each_words_own_attention(run, tmp_path, capsys):
+    pixels = generate_scene(99, 0).pixels
+    Image.fromarray(pixels).save(tmp_path / "scene.png")
     arguments = ["explain", str(tmp_path / "scene.png"), "--model", str(run[0])]
-    assert main([*arguments, "--output", str(tmp_path / "tcm.png")]) == 0
-    words = len(capsys.readouterr().out.split())
-    assert read_image(tmp_path / "tcm.png").shape[1] == 12 + 352 * min(words, 4)
+    assert main([*arguments, "--output", str(tmp_path / "tcm.png"), "--region", "2"]) == 0
+    predictor = CaptionPredictor(run[0])
+    region = predictor(pixels)[1]
+    assert capsys.readouterr().out == region["caption"] + "\n"
+
+    # The first panel outlines that region in white, and the neighbour that it read most in colour.
+    mapped = CaptionMapper(predictor.cfg, is_train=False).map_pixels({}, pixels)
+    instances, attention = predictor.model.explain(mapped)
+    torch.testing.assert_close(attention.sum(2), torch.ones(attention.shape[:2]))
+    read_most = attention[0, 1].index_fill(0, torch.tensor(1), -1).argmax()
+    panel = read_image(tmp_path / "tcm.png")[50:390, 12:352]
+    for index, colour in ((1, (255, 255, 255)), (int(read_most), PALETTE[0])):
+        left, top, right, bottom = (instances.pred_boxes.tensor[index] * 340 / 128).int().tolist()
+        edges = [panel[top, left:right], panel[top:bottom, left]]
+        assert max((edge == colour).all(1).mean() for edge in edges) > 0.5
     assert main([*arguments, "--output", str(tmp_path / "tcm.png"), "--region", "999"]) == 2
 
 
@@ -89,8 +105,17 @@ def test_the_whole_image_captioner_predicts_explains_and_trains_on_by_reward(
 
     arguments = [str(tiny_scenes / "0.png"), "--model", str(acn_run), "--output"]
     assert main(["explain", *arguments, str(tmp_path / "maps.png")]) == 0
-    rows = -(-len(capsys.readouterr().out.split()) // 4)
-    assert read_image(tmp_path / "maps.png").shape[0] == 50 + 298 * rows
+    assert capsys.readouterr().out == CaptionPredictor(acn_run)(arguments[0])[0]["caption"] + "\n"
+    # Each word's panel is lit as its own attention map says, and so is darker elsewhere.
+    predictor = predictor_of(acn_run, tmp_path, "TEST.ATTENTION_MAPS", True)
+    maps = predictor(read_image(arguments[0], "BGR"))["attention"]
+    photo = np.asarray(Image.open(arguments[0]).resize((260, 260)), float).sum(2)
+    for word in (0, 3):
+        panel = read_image(tmp_path / "maps.png")[76:336, 12 + 272 * word :][:, :260].sum(2)
+        light = F.adaptive_avg_pool2d(torch.from_numpy(panel / photo)[None], 8)[0].float()
+        torch.testing.assert_close(
+            light, 0.15 + 0.85 * maps[word] / maps[word].max(), atol=0.15, rtol=0
+        )
 
     options = {
         "MODEL.WEIGHTS": acn_run / "model_final.pth",

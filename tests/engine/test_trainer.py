@@ -6,8 +6,9 @@ import torch
 from detectron2.engine import DefaultTrainer, hooks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from densecap_d2 import CaptionTrainer, DenseCapError, register_dense_captions
-from densecap_d2.engine.training.trainer import fit_to_machine
+from densecap_d2 import CaptionMapper, CaptionTrainer, DenseCapError, register_dense_captions
+from densecap_d2.data import load_dataset
+from densecap_d2.engine.devices import fit_to_machine
 
 from ..helpers import ACN, tiny_config, tiny_model, train, write_json
 
@@ -55,7 +56,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, optimi
 @pytest.mark.parametrize("name", ["scenes/etdc.yaml", ACN])
 @pytest.mark.parametrize(("able", "used"), [(True, torch.bfloat16), (False, torch.float32)])
 def test_a_cpu_trains_in_bfloat16_only_if_it_is_able(tmp_path, monkeypatch, name, able, used):
-    monkeypatch.setattr("densecap_d2.engine.training.trainer.cpu_has_bfloat16", lambda: able)
+    monkeypatch.setattr("densecap_d2.engine.devices.cpu_has_bfloat16", lambda: able)
     options = {"OUTPUT_DIR": str(tmp_path), "SOLVER.CPU_BFLOAT16": True, "SOLVER.MAX_ITER": 2}
     options["DATASETS.TRAIN"] = ("tiny_captions" if name == ACN else "tiny",)
     trainer, seen = CaptionTrainer(tiny_config(options, name)), set()
@@ -138,6 +139,42 @@ def test_evaluation_logs_scores_and_sample_captions(tmp_path, warm_meteor):
     assert sum("dense_captions/mAP" in line for line in lines) == 2
 
 
+@pytest.mark.parametrize("name", ["scenes/etdc.yaml", ACN])
+def test_each_evaluation_logs_a_validation_loss_and_leaves_training_as_it_was(
+    tmp_path, monkeypatch, name
+):
+    monkeypatch.setattr(CaptionTrainer, "test", lambda *_: {})
+    data = ("tiny_captions" if name == ACN else "tiny",)
+    options = {"DATASETS.TRAIN": data, "DATASETS.TEST": data, "TEST.EVAL_PERIOD": 3}
+    options |= {"SOLVER.MAX_ITER": 10, "MODEL.ETDC.DROPOUT": 0.1} | ({} if name == ACN else DVFH)
+    for images in (4, 0):
+        run = {"OUTPUT_DIR": str(tmp_path / str(images)), "TEST.LOSS_IMAGES": images}
+        train(tiny_config(options | run, name))
+    torch.testing.assert_close(*(weights(tmp_path / run / "model_final.pth") for run in "40"))
+
+    lines = map(json.loads, (tmp_path / "4" / "metrics.json").read_text().splitlines())
+    logged = {line["iteration"]: line for line in lines if "validation_loss" in line}
+    assert list(logged) == [2, 5, 8, 9]
+    terms = [value for key, value in logged[9].items() if key.startswith("validation/")]
+    assert logged[9]["validation_loss"] == pytest.approx(sum(terms))
+    assert logged[9]["validation_loss"] < logged[2]["validation_loss"]
+    board = EventAccumulator(str(tmp_path / "4")).Reload()
+    assert [event.step for event in board.Scalars("validation_loss")] == [2, 5, 8, 9]
+
+
+def test_the_validation_loss_is_the_mean_teacher_forced_loss_of_the_first_images(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(CaptionTrainer, "test", lambda *_: {})
+    options = {"DATASETS.TRAIN": ("tiny_captions",), "DATASETS.TEST": ("tiny_captions",)}
+    options |= {"OUTPUT_DIR": str(tmp_path), "TEST.LOSS_IMAGES": 2, "MODEL.LSTM.DROPOUT": 0.5}
+    trainer = train(tiny_config(options, ACN))
+    mapper, model = CaptionMapper(trainer.cfg), trainer.model.eval()
+    losses = [sum(model.losses([mapper(x)]).values()) for x in load_dataset("tiny_captions")[:2]]
+    logged = trainer.storage.history("validation_loss").latest()
+    assert logged == pytest.approx(sum(losses).item() / 2, abs=1e-4)
+
+
 def test_fine_tuning_adds_new_words_and_keeps_the_known_ones_weights(tmp_path, tiny_scenes):
     old = train(config(tmp_path / "old")).model.embedding
     content = json.loads((tiny_scenes / "regions.json").read_text())
@@ -198,7 +235,7 @@ def test_a_learning_rate_factor_of_zero_freezes_the_backbone():
 @pytest.mark.parametrize("gpu", [False, True])
 def test_mixed_precision_and_cuda_are_kept_only_where_there_is_a_gpu(monkeypatch, gpu):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
-    cfg = fit_to_machine(tiny_config({"MODEL.DEVICE": "cuda"}))
+    cfg = fit_to_machine(tiny_config({"MODEL.DEVICE": "cuda", "SOLVER.AMP.ENABLED": True}))
     assert (("cuda", True) if gpu else ("cpu", False)) == (cfg.MODEL.DEVICE, cfg.SOLVER.AMP.ENABLED)
 
 

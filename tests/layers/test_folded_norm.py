@@ -4,7 +4,7 @@ import pytest
 import torch
 from detectron2.modeling.backbone.resnet import BottleneckBlock
 
-from densecap_d2.layers import speed_up_layers
+from densecap_d2.layers import tune_for_cpu
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,7 @@ def test_folding_changes_no_value_and_no_gradient(norm, side, norms_run):
     for buffer in plain.buffers():
         buffer += torch.rand(buffer.shape).to(buffer)
     folded, maps, run = copy.deepcopy(plain), torch.randn(2, 8, side, side), []
-    speed_up_layers(folded)
+    tune_for_cpu(folded)
     for conv in folded.children():
         conv.norm.register_forward_hook(lambda *_: run.append(1))
     results = [block(maps) for block in (plain, folded)]

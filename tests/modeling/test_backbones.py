@@ -1,28 +1,79 @@
+import detectron2.layers
 import pytest
 import safetensors.torch
 import timm
 import torch
 
-from densecap_d2 import DenseCapError
+from densecap_d2 import DenseCapError, tune_for_cpu
 from densecap_d2.modeling import FrozenTrunk, TimmTrunk
 
 from ..helpers import random_input, tiny_model
 
 
-def test_a_timm_trunk_loads_its_weights_only_when_asked(tmp_path):
+def test_a_timm_trunk_loads_its_weights_at_its_first_use_unless_a_checkpoint_has_filled_it(
+    tmp_path,
+):
     source = timm.create_model("resnet10t").eval()
     safetensors.torch.save_model(source, tmp_path / "model.safetensors")
     trunk = TimmTrunk(name="resnet10t", out_indices=[3, 4], weights=str(tmp_path)).train()
     images = torch.randn(1, 3, 64, 64)
-    assert not torch.allclose(trunk(images)["stage4"], source.forward_features(images))
-    trunk.load_pretrained()
+    assert not trunk.network.conv1[0].weight.equal(source.conv1[0].weight)
     torch.testing.assert_close(trunk(images)["stage4"], source.forward_features(images))
     assert [shape.stride for shape in trunk.output_shape().values()] == [16, 32]
+
+    resumed = TimmTrunk(name="resnet10t", out_indices=[3, 4], weights="no/such-repository")
+    resumed.load_state_dict(trunk.state_dict())
+    torch.testing.assert_close(resumed(images), trunk(images))
+
+
+@pytest.mark.parametrize(
+    ("name", "indices"),
+    [
+        ("swin_tiny_patch4_window7_224", [1, 2]),
+        ("deit_tiny_patch16_224", [5, 8]),
+        ("deit_tiny_distilled_patch16_224", [11]),
+        ("vit_tiny_patch16_224", [3]),
+        ("efficientnet_b0", [1, 3]),
+    ],
+)
+def test_a_trunk_takes_free_sizes_and_gives_every_weight_a_gradient(name, indices):
+    trunk = TimmTrunk(name=name, out_indices=indices)
+    for size in ((96, 160), (288, 32)):
+        maps = trunk(torch.randn(2, 3, *size))
+        for key, shape in trunk.output_shape().items():
+            assert maps[key].shape == (2, shape.channels, *(side // shape.stride for side in size))
+    sum(level.square().mean() for level in maps.values()).backward()
+    assert [key for key, weight in trunk.named_parameters() if weight.grad is None] == []
+
+
+@pytest.mark.parametrize(("name", "indices"), [("mixer_s32_224", [1]), ("resnet10t", [9])])
+def test_a_trunk_that_cannot_give_its_maps_is_refused_when_built(name, indices):
+    with pytest.raises(DenseCapError, match=r"MODEL\.TIMM\.NAME"):
+        TimmTrunk(name=name, out_indices=indices)
+
+
+def test_pixels_that_a_pretrained_trunk_has_never_seen_are_warned_of(caplog):
+    options = {"MODEL.TRUNK.NAME": "build_timm_backbone", "MODEL.TIMM.NAME": "resnet10t"}
+    tiny_model(options)
+    assert not caplog.text
+    tiny_model(options | {"MODEL.PIXEL_STD": [1.0] * 3})
+    assert "MODEL.PIXEL_STD [58.395, 57.12, 57.375]" in caplog.text
+
+
+def test_building_a_model_tunes_nothing_and_tuning_changes_no_tensor():
+    model = tiny_model()
+    before = dict(model.named_parameters())
+    assert type(model.proposal_generator.rpn_head.conv) is detectron2.layers.Conv2d
+    tune_for_cpu(model)
+    assert type(model.proposal_generator.rpn_head.conv) is not detectron2.layers.Conv2d
+    assert all(weight is before[name] for name, weight in model.named_parameters())
 
 
 def test_weights_that_cannot_be_loaded_are_named(tmp_path):
     with pytest.raises(DenseCapError, match=f"{tmp_path}.* cannot be loaded into resnet10t"):
-        TimmTrunk(name="resnet10t", out_indices=[4], weights=str(tmp_path)).load_pretrained()
+        TimmTrunk(name="resnet10t", out_indices=[4], weights=str(tmp_path))(
+            torch.ones(1, 3, 32, 32)
+        )
 
 
 def test_dinov2_in_timm_equals_dinov2_in_transformers(tmp_path):
@@ -54,8 +105,8 @@ def test_the_resnet_of_detr_serves_as_a_trunk(tmp_path):
 def test_on_a_frozen_trunk_an_image_does_not_depend_on_its_padding():
     model = tiny_model({"MODEL.TRUNK.FROZEN": True})
     small, large = random_input(size=(40, 72)), random_input(size=(96, 96))
-    alone = model.see([small])[1]["fused"]
-    padded = model.see([small, large])[1]["fused"][:1]
+    alone = model.extract_features([small])[1]["fused"]
+    padded = model.extract_features([small, large])[1]["fused"][:1]
     torch.testing.assert_close(padded[:, :, :5, :9], alone)
     assert not padded[:, :, 5:].any()
 

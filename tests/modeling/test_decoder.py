@@ -58,7 +58,7 @@ def test_the_caption_loss_is_the_mean_cross_entropy_of_words_and_ends():
     padded = torch.tensor([row + [PAD] * (5 - len(row)) for row in rows])
     p = literal_probabilities(head, inputs, shift_right(padded))
     terms = [-p[r, t, word].log() for r, row in enumerate(rows) for t, word in enumerate(row)]
-    torch.testing.assert_close(head.loss(regions, captions), sum(terms) / len(terms))
+    torch.testing.assert_close(head._cross_entropy(regions, captions), sum(terms) / len(terms))
 
 
 @with_and_without_tcm
@@ -79,7 +79,7 @@ def test_a_search_reports_the_probability_that_teacher_forcing_gives(tcm, beams)
     head.beam_size = beams
     found = head.search(regions)
     if beams > 1:
-        regions = head.decoder.beside(shift_right(greedy.tokens), regions)
+        regions = head.decoder.fix_neighbours(shift_right(greedy.tokens), regions)
     logits = head.decoder.embedding.logits(head.decoder(shift_right(found.tokens), regions))
     each = logits.log_softmax(2).gather(2, found.tokens[:, :, None])[:, :, 0]
     written = found.tokens != PAD
@@ -90,7 +90,7 @@ def test_a_search_reports_the_probability_that_teacher_forcing_gives(tcm, beams)
 def test_beam_1_equals_greedy(tcm):
     head, _, regions = make(tcm)
     greedy = head.search(regions)
-    beside = head.decoder.beside(shift_right(greedy.tokens), regions)
+    beside = head.decoder.fix_neighbours(shift_right(greedy.tokens), regions)
     decoding = CachedDecoding(head.decoder, beside, head.max_words)
     beam = beam_search(decoding, 5, beams=1, max_words=head.max_words, device=torch.device("cpu"))
     torch.testing.assert_close(beam, greedy)
@@ -99,13 +99,15 @@ def test_beam_1_equals_greedy(tcm):
 def test_a_hypothesis_reads_neither_its_siblings_nor_its_own_greedy_caption():
     head, _, regions = make(True)
     fixed, hypotheses = random_words(5), random_words(10)
-    before = head.decoder(hypotheses, head.decoder.beside(fixed, regions))
+    before = head.decoder(hypotheses, head.decoder.fix_neighbours(fixed, regions))
     hypotheses[1] = random_words(1)
-    after = head.decoder(hypotheses, head.decoder.beside(fixed, regions))
+    after = head.decoder(hypotheses, head.decoder.fix_neighbours(fixed, regions))
     torch.testing.assert_close(after[0], before[0])
 
     head, _, alone = make(True, [1])
-    states = [head.decoder(fixed[:1], head.decoder.beside(random_words(1), alone)) for _ in "ab"]
+    states = [
+        head.decoder(fixed[:1], head.decoder.fix_neighbours(random_words(1), alone)) for _ in "ab"
+    ]
     torch.testing.assert_close(*states)
 
 

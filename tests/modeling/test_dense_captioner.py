@@ -1,13 +1,28 @@
 import pytest
 import torch
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances, pairwise_iou
 
+from densecap_d2 import DenseCapError
+from densecap_d2.modeling.etdc.region_features import RegionFeatures
 from densecap_d2.modeling.etdc.sampling import sample_caption_regions
 
 from ..helpers import WORDS, random_input, random_objects, tiny_config, tiny_model
 
 CONTEXT = {"MODEL.OBJECTS.IN_ENCODER": True}
+FPN = {
+    "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",
+    "MODEL.BACKBONE.FREEZE_AT": 0,
+    "MODEL.RESNETS.OUT_FEATURES": ["res2", "res3", "res4", "res5"],
+    "MODEL.RESNETS.RES2_OUT_CHANNELS": 16,
+    "MODEL.RESNETS.STEM_OUT_CHANNELS": 16,
+    "MODEL.RESNETS.WIDTH_PER_GROUP": 16,
+    "MODEL.FPN.IN_FEATURES": ["res2", "res3", "res4", "res5"],
+    "MODEL.FPN.OUT_CHANNELS": 8,
+    "MODEL.RPN.IN_FEATURES": ["p2", "p3", "p4", "p5"],
+    "MODEL.ROI_HEADS.IN_FEATURES": ["p2", "p3", "p4", "p5"],
+}
 VARIANTS = {
     "default": {},
     "paper": {
@@ -40,7 +55,19 @@ def test_predictions_are_ranked_captioned_and_inside_the_original_image(options)
 
 
 @each_variant
-def test_captions_do_not_depend_on_the_other_images_of_a_batch(options):
+def test_given_boxes_get_the_same_captions_in_a_padded_batch(options):
+    """A frozen trunk sees no padding. The RPN does put anchors on it, so the boxes are given."""
+    model = tiny_model(options | {"MODEL.TRUNK.FROZEN": True})
+    images = [image(["a"] * 3, size=(40, 72)), image(["a"] * 5, objects=(), size=(96, 64))]
+    given = [Instances(x["image"].shape[1:], pred_boxes=x["instances"].gt_boxes) for x in images]
+    for one, boxes, together in zip(images, given, model.inference(images, given), strict=True):
+        alone, together = model.inference([one], [boxes])[0]["instances"], together["instances"]
+        assert together.pred_captions == alone.pred_captions
+        torch.testing.assert_close(together.scores, alone.scores)
+
+
+@each_variant
+def test_regions_do_not_depend_on_the_other_images_of_a_batch(options):
     model = tiny_model(options)
     images = [image(), image(objects=()), image(objects=["ring"] * 5)]
     for one, together in zip(images, model(images), strict=True):
@@ -145,11 +172,12 @@ def test_every_phrase_of_a_shared_box_is_sampled_with_a_box_that_overlaps_it():
             "MODEL.ROI_HEADS.IN_FEATURES": ["res4"],
         },
         {"MODEL.TRUNK.NAME": "build_timm_backbone", "MODEL.TIMM.NAME": "resnet18"},
+        FPN,
     ],
-    ids=["detectron2 fused", "detectron2 alone", "timm"],
+    ids=["detectron2 fused", "detectron2 alone", "timm", "fpn"],
 )
 def test_each_kind_of_trunk_trains_and_predicts_on_odd_sizes(options, storage):
-    model = build_model(tiny_config(options))
+    model = build_model(tiny_config(options | {"MODEL.TIMM.WEIGHTS": ""}))
     model.embedding.extend(WORDS)
     batch = [image(["a ring"], size=(67, 45)), image(["a star"], size=(33, 99))]
     assert sum(model(batch).values()).isfinite()
@@ -163,7 +191,40 @@ def test_a_later_training_pass_learns_on_the_boxes_that_the_last_has_refined():
     stage.predictor.bias.data = torch.tensor([0, stage.transform.weights[0] / 4, 0, 0, 0])
     start, true = Boxes(torch.tensor([[0.0, 0, 20, 20]])), Boxes(torch.tensor([[5.0, 0, 25, 20]]))
     sampled = Instances((64, 64), proposal_boxes=start, gt_boxes=true, gt_classes=torch.zeros(1))
-    losses = stage.losses(torch.randn(1, 8, 8, 8), [sampled], [Instances((64, 64), gt_boxes=true)])
+    losses = stage.losses(
+        [torch.randn(1, 8, 8, 8)], [sampled], [Instances((64, 64), gt_boxes=true)]
+    )
     # The first lands on the true box, and the second overshoots to a GIoU of 15 / 25.
     assert losses["loss_box_reg"].item() == pytest.approx(2 * (0 + 0.4) / 2**0.5, abs=1e-5)
     assert losses["loss_box_score"].item() == pytest.approx(2 * 0.693147 / 2**0.5, abs=1e-5)
+
+
+@pytest.mark.parametrize(("passes", "left"), [(1, 4), (2, 8), (3, 12)])
+def test_each_pass_at_inference_refines_the_boxes_of_the_last(passes, left):
+    stage = tiny_model({"MODEL.SECOND_STAGE.PASSES": passes}).roi_heads.second_stage
+    stage.predictor.weight.data.zero_()
+    stage.predictor.bias.data = torch.tensor([0, stage.transform.weights[0] / 4, 0, 0, 0])
+    start = [torch.tensor([[0.0, 0, 16, 16]])]
+    _, (boxes,) = stage.refine([torch.randn(1, 8, 8, 8)], start, [(64, 64)])
+    assert boxes.tolist() == [[left, 0, left + 16, 16]]
+
+
+@pytest.mark.parametrize(("side", "level"), [(0, 0), (60, 0), (150, 1), (300, 2), (500, 3)])
+def test_a_box_is_pooled_from_the_level_of_the_pyramid_that_fits_its_size(side, level):
+    shapes = [ShapeSpec(channels=2, stride=stride) for stride in (4, 8, 16, 32)]
+    maps = [torch.randn(1, 2, 512 // shape.stride, 512 // shape.stride) for shape in shapes]
+    pyramid, single = (
+        RegionFeatures(shapes=levels, resolution=3, width=8, geometry=True)
+        for levels in (shapes, [shapes[level]])
+    )
+    single.load_state_dict(pyramid.state_dict())
+    boxes = [torch.tensor([[5.0, 7, 5 + side, 7 + side]])], [(512, 512)]
+    torch.testing.assert_close(
+        pyramid(maps, *boxes), single([maps[level]], *boxes), atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("names", [[], ["p9"], ["p2", "p4"], ["p3", "p2"]])
+def test_maps_that_form_no_pyramid_are_refused(names):
+    with pytest.raises(DenseCapError, match=r"IN_FEATURES is .*'p2', 'p3', 'p4', 'p5'"):
+        build_model(tiny_config(FPN | {"MODEL.ROI_HEADS.IN_FEATURES": names}))

@@ -15,7 +15,7 @@ from densecap_d2.data import load_dataset, survey
 from densecap_d2.data.formats.detections import COCO_NAMES
 from densecap_d2.modeling.etdc.dvfh import Resampler
 from densecap_d2.modeling.etdc.frequency_rules import LiteralRule, QuantileRule
-from densecap_d2.modeling.etdc.sampling import Sampled, loosen_replacements, twins
+from densecap_d2.modeling.etdc.sampling import Sampled, loosen_replacements, same_caption_pairs
 from densecap_d2.modeling.etdc.tcm import Neighbourhood
 from densecap_d2.text import FIRST_WORD, Vocabulary, tokenize
 
@@ -169,7 +169,8 @@ def test_a_replacement_shows_neither_by_its_tight_box_nor_by_a_twin_in_tcm():
     boxes = torch.tensor([[0.0, 0, 10, 10]] * 4)
     sampled = Sampled(boxes, ["a kite", "a dog", "a kite", "a dog"], [-1, -1, 0, -1])
     visible = Neighbourhood.of(
-        [boxes, boxes[:1]], apart=[twins(sampled), twins(sampled)[:1, :1]]
+        [boxes, boxes[:1]],
+        blocked_pairs=[same_caption_pairs(sampled), same_caption_pairs(sampled)[:1, :1]],
     ).visible
     assert (~visible[0]).nonzero().tolist() == [[0, 2], [2, 0]]
     proposals = Boxes(torch.tensor([[1.0, 0, 10, 10], [50, 50, 60, 60]]))

@@ -4,6 +4,7 @@ import pytest
 import torch
 from detectron2.layers import ShapeSpec
 
+from densecap_d2.modeling import Regions
 from densecap_d2.modeling.etdc.merge import FeatureContextMerge
 
 from ..helpers import random_boxes, random_input, random_objects, tiny_model
@@ -21,7 +22,7 @@ def geometry(region, thing):
 @pytest.fixture
 def merge():
     return FeatureContextMerge(
-        shape=ShapeSpec(channels=4, stride=8),
+        shapes=[ShapeSpec(channels=4, stride=8)],
         resolution=2,
         width=8,
         geometry=False,
@@ -34,7 +35,7 @@ def merge():
 def test_object_tokens_equal_eq_5(merge):
     boxes = [random_boxes(2), random_boxes(1)]
     objects = [random_objects(["a"], width=5), random_objects(["b", "c", "d"], width=5)]
-    tokens, present = merge(torch.randn(2, 4, 8, 8), boxes, [(64, 64)] * 2, objects)
+    tokens, present = merge(Regions([torch.randn(2, 4, 8, 8)], boxes, [(64, 64)] * 2, objects))
     assert present.sum(1).tolist() == [3, 3, 5]
 
     w_c = torch.cat([merge.object_feature.weight, merge.object_geometry.weight], dim=1)
@@ -53,8 +54,10 @@ def test_object_tokens_equal_eq_5(merge):
 
 def test_a_swapped_region_gets_its_objects_feature(merge):
     objects = [random_objects(["a", "b"], width=5)]
-    arguments = torch.randn(1, 4, 8, 8), [random_boxes(2)], [(64, 64)], objects
-    plain, swapped = merge(*arguments)[0], merge(*arguments, torch.tensor([-1, 1]))[0]
+    arguments = [torch.randn(1, 4, 8, 8)], [random_boxes(2)], [(64, 64)], objects
+    plain, swapped = (
+        merge(Regions(*arguments, swapped=x))[0] for x in (None, torch.tensor([-1, 1]))
+    )
     torch.testing.assert_close(swapped[0], plain[0])
     expected = merge.object_feature(objects[0].features[1]) + literal.position(1, 8)
     torch.testing.assert_close(swapped[1, 1], expected)

@@ -20,13 +20,13 @@ from torchvision.ops import deform_conv2d
 from densecap_d2 import CaptionTrainer
 from densecap_d2.cli.common import config_from
 from densecap_d2.data import CaptionMapper
-from densecap_d2.engine.devices import set_precision
-from densecap_d2.engine.training.trainer import fit_to_machine
+from densecap_d2.engine.devices import fit_to_machine, set_precision
 from densecap_d2.errors import InputError
-from densecap_d2.layers import DeformableConv
-from densecap_d2.modeling import Captioner, DenseCaptioner, ImageCaptioner
-from densecap_d2.modeling.etdc.decoder import Decoder, Regions
+from densecap_d2.layers import DeformableConv, tune_for_cpu
+from densecap_d2.modeling import Captioner, DenseCaptioner, ETDCCaptionHead, ImageCaptioner, Regions
+from densecap_d2.modeling.etdc.decoder import Decoder, EncodedRegions
 from densecap_d2.search import greedy_search
+from densecap_d2.structures.boxes import to_corners
 from densecap_d2.text import END, FIRST_WORD
 
 from .measure import (
@@ -51,7 +51,7 @@ def inference(args: argparse.Namespace) -> Figures:
     precision = set_precision(model, args.precision)
 
     def work() -> None:
-        with torch.no_grad(), precision:
+        with torch.no_grad(), precision():
             model([image])
 
     seconds = median_seconds(work, args.repeats)
@@ -76,23 +76,24 @@ def decoder(args: argparse.Namespace) -> Figures:
     """The decoder alone, with and without its key/value cache."""
     model = _dense(_model(_config(args)).eval())
     head, device = model.roi_heads.caption_head, model.device
-    images, features = model.see([{"image": torch.randint(256, (3, HEIGHT, WIDTH))}])
-    boxes = torch.from_numpy(_boxes(REGIONS)).float().to(device)
-    boxes[:, 2:] += boxes[:, :2]
-    regions = head.encode(features[model.roi_heads.in_feature], [boxes], images.image_sizes)
+    images, features = model.extract_features([{"image": torch.randint(256, (3, HEIGHT, WIDTH))}])
+    assert isinstance(head, ETDCCaptionHead), "This job times ETDC's decoder."
+    boxes = torch.from_numpy(to_corners(_boxes(REGIONS))).float().to(device)
+    maps = [features[name] for name in model.roi_heads.in_features]
+    regions = head.encode(Regions(maps, [boxes], images.image_sizes))
 
     def uncached() -> Tensor:
         return greedy_search(
             _Uncached(head.decoder, regions), REGIONS, max_words=WORDS, device=device
         ).tokens
 
-    cached_seconds = median_seconds(lambda: head.greedy(regions), args.repeats)
+    cached_seconds = median_seconds(lambda: head.search(regions), args.repeats)
     uncached_seconds = median_seconds(uncached, args.repeats)
     return {
         "cached_seconds": cached_seconds,
         "uncached_seconds": uncached_seconds,
         "ratio": uncached_seconds / cached_seconds,
-        "same_captions": uncached().equal(head.greedy(regions).tokens),
+        "same_captions": uncached().equal(head.search(regions).tokens),
     }
 
 
@@ -137,8 +138,8 @@ def scaling(args: argparse.Namespace) -> Figures:
         for megapixels, regions in ((1, 10), (1, 100), (1, 1000), (12, 100)):
             height, path = round((megapixels * 1e6 / 1.5) ** 0.5), f"{folder}/{megapixels}.jpg"
             Image.fromarray(_photo(height, round(1.5 * height))).save(path)
-            found = in_new_process(_from_file, args, path, regions)
-            figures |= {f"{megapixels}_mp_{regions}_regions_{k}": v for k, v in found.items()}
+            measured = in_new_process(_from_file, args, path, regions)
+            figures |= {f"{megapixels}_mp_{regions}_regions_{k}": v for k, v in measured.items()}
     return figures
 
 
@@ -165,7 +166,7 @@ def deformable(args: argparse.Namespace) -> Figures:
 class _Uncached:
     """Reads the whole caption again for each word."""
 
-    def __init__(self, decoder: Decoder, regions: Regions) -> None:
+    def __init__(self, decoder: Decoder, regions: EncodedRegions) -> None:
         self._decoder = decoder
         self._regions = regions
         self._read: list[Tensor] = []
@@ -185,6 +186,7 @@ def _config(args: argparse.Namespace) -> CfgNode:
     cfg = config_from(args)
     cfg.merge_from_list(["MODEL.DEVICE", args.device, "MODEL.VOCABULARY.MAX_WORDS", WORDS])
     cfg.merge_from_list(["TEST.DETECTIONS_PER_IMAGE", REGIONS, "MODEL.DVFH.ENABLED", False])
+    cfg.MODEL.TIMM.WEIGHTS = ""
     cfg.MODEL.PIXEL_STD = [57.0] * 3
     cfg.MODEL.OBJECTS.MIN_SCORE = 0.0  # a detector finds nothing in noise
     return fit_to_machine(cfg)
@@ -192,7 +194,8 @@ def _config(args: argparse.Namespace) -> CfgNode:
 
 def _model(cfg: CfgNode) -> Captioner:
     model: Captioner = build_model(cfg)
-    model.embedding.extend(f"w{number}" for number in range(VOCABULARY - FIRST_WORD))
+    tune_for_cpu(model)
+    model.add_words(f"w{number}" for number in range(VOCABULARY - FIRST_WORD))
     model.embedding.weight.data[END] = 0  # it is never the likeliest, so no caption ends early
     for name, scale in model.named_buffers():
         if name.endswith("conv3.norm.weight"):
@@ -215,7 +218,7 @@ def _stages(model: Captioner) -> dict[str, tuple[object, str]]:
         stages |= {
             "objects": (model, "_objects"),
             "rpn": (model.proposal_generator, "forward"),
-            "second_stage": (heads, "_detect"),
+            "second_stage": (heads, "detect"),
             "encoder": (heads.caption_head, "encode"),
             "decoder": (heads.caption_head, "search"),
         }
@@ -229,7 +232,7 @@ def _work_done(model: Captioner, image: dict[str, Any]) -> Figures:
     """Counted, so that a figure cannot come from less work than it claims."""
     if isinstance(model, ImageCaptioner):
         return {"words": len(model([image])[0]["caption"].split())}
-    proposals, _ = _dense(model).proposal_generator(*model.see([image]), None)
+    proposals, _ = _dense(model).proposal_generator(*model.extract_features([image]), None)
     captions = model([image])[0]["instances"].pred_captions
     words = sum(len(caption.split()) for caption in captions)
     done = {"proposals": len(proposals[0]), "regions": len(captions), "words": words}

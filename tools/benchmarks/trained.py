@@ -6,16 +6,18 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 
 import numpy as np
+import torch
+from numpy.typing import ArrayLike
 
-from densecap_d2 import CaptionPredictor, get_config
+from densecap_d2 import CaptionPredictor, RegionIndex
 from densecap_d2.data import load_dataset
-from densecap_d2.engine.inference.retrieval import RegionSearch
 from densecap_d2.errors import InputError
 from densecap_d2.evaluation import true_images
 from densecap_d2.metrics.boxes import iou
-from densecap_d2.storage.files import cache_root
+from densecap_d2.structures.boxes import to_xywh
 
 from .measure import Figures, median_seconds, peak_mib
 
@@ -53,22 +55,18 @@ def search(args: argparse.Namespace) -> Figures:
 
     A phrase that the model cannot search for counts as a miss.
     """
-    cfg, records = get_config(args.model), load_dataset(args.dataset, boxes=True)
-    cfg.MODEL.DEVICE = args.device
-    finder = RegionSearch(cfg, cache_root() / "index")
+    records = load_dataset(args.dataset, boxes=True)
     paths = [record["file_name"] for record in records]
-    seconds = median_seconds(lambda: finder.find(_QUERY, paths, 10), args.repeats)
-    phrases = by_phrase = by_score = 0
+    index = RegionIndex(paths, args.model, device=args.device)
+    seconds = median_seconds(lambda: index.search(_QUERY), args.repeats)
+    store, phrases, by_phrase, by_score = index._store, 0, 0, 0
     for path, image in zip(paths, true_images(records), strict=True):
         phrases += len(image.phrases)
-        for _, regions in finder.indexed([path]):
-            x1, y1, x2, y2 = regions.boxes[regions.scores.argmax()].tolist()
-            for phrase, box in zip(image.phrases, image.boxes, strict=True):
-                by_score += _finds([x1, y1, x2 - x1, y2 - y1], box)
-                try:
-                    by_phrase += _finds(finder.find(phrase, [path], 1)[0].bbox, box)
-                except InputError:
-                    continue
+        regions = store.read(path)
+        for phrase, box in zip(image.phrases, image.boxes, strict=True) if regions.captions else ():
+            by_score += _finds(to_xywh(regions.boxes[regions.scores.argmax()].tolist())[0], box)
+            with suppress(InputError), torch.inference_mode():
+                by_phrase += _finds(store.best(phrase, [path], 1)[0].bbox, box)
     return {
         "seconds_per_query": seconds,
         "images": len(paths),
@@ -78,5 +76,5 @@ def search(args: argparse.Namespace) -> Figures:
     }
 
 
-def _finds(found: list[float], true: np.ndarray) -> bool:
-    return bool(iou(np.array([found]), true[None])[0, 0] >= _FOUND_IOU)
+def _finds(box: ArrayLike, true: np.ndarray) -> bool:
+    return bool(iou(np.array([box]), true[None])[0, 0] >= _FOUND_IOU)

@@ -1,4 +1,4 @@
-"""A model for inference alone: a config and its weights, with nothing of the training machine."""
+"""Writes a model for inference alone, with nothing in it of the training machine."""
 
 import os
 import shutil
@@ -9,17 +9,18 @@ import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
-from ...config import add_densecap_config
+from ...config import default_config
 from ...errors import InputError
 from ...modeling import Captioner
-from ...modeling.public_trunk import leave_out_public_trunks
+from ...modeling.backbone.pretrained import leave_out_public_parts
 from ...storage.files import write_atomically
 from ...storage.weights_file import write_weights
 from ..checkpoints import load_model
 
 
 def export_model(cfg: CfgNode, folder: Path, *, small: bool = False) -> None:
-    """
+    """Write `config.yaml` and `model.safetensors` into `folder`.
+
     Args:
         small: round the weights to float16, and leave out a frozen public trunk.
     """
@@ -35,20 +36,19 @@ def export_model(cfg: CfgNode, folder: Path, *, small: bool = False) -> None:
     _bring_along(cfg.MODEL.OBJECTS, folder)
     write_weights(folder / "model.safetensors", tensors)
     with write_atomically(folder / "config.yaml") as stream:
-        values, stock = (yaml.safe_load(some.dump()) for some in (cfg, get_cfg()))
+        values, stock = (yaml.safe_load(node.dump()) for node in (cfg, get_cfg()))
         stream.write(yaml.safe_dump(_portable(values, stock)).encode())
 
 
 def _shrink(model: Captioner, tensors: dict[str, torch.Tensor]) -> None:
-    leave_out_public_trunks(model, tensors)
+    leave_out_public_parts(model, tensors)
     for name, _ in model.named_parameters():
         if name in tensors and tensors[name].half().isfinite().all():
             tensors[name] = tensors[name].half()
 
 
 def _forget_training(cfg: CfgNode) -> None:
-    blank = get_cfg()
-    add_densecap_config(blank)
+    blank = default_config()
     cfg.DATASETS, cfg.OUTPUT_DIR = blank.DATASETS, blank.OUTPUT_DIR
     cfg.MODEL.DVFH.ENABLED = False
     cfg.MODEL.WEIGHTS = cfg.MODEL.OBJECTS.DETECTIONS = ""
@@ -79,7 +79,7 @@ def _bring_along(objects: CfgNode, folder: Path) -> None:
 
 
 def _portable(values: dict[str, Any], stock: dict[str, Any]) -> dict[str, Any]:
-    """Without detectron2's unchanged keys, of which its versions have different sets."""
+    """Drop detectron2's unchanged keys, of which its versions have different sets."""
     kept = {}
     for key, value in values.items():
         default = stock.get(key, ...)

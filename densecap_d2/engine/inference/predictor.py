@@ -1,9 +1,9 @@
-"""Captions for images in memory or on disk."""
+"""Captions images that are in memory or on disk."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, repeat
+from itertools import repeat, zip_longest
 from typing import Any
 
 import numpy as np
@@ -13,25 +13,29 @@ from detectron2.structures import Boxes, Instances
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from ...config import STARTER, get_config
+from ...config import STARTER
 from ...data import CaptionMapper, read_image
 from ...data.formats.predictions import output_records
-from ...data.media.images import to_pixels
+from ...data.media.images import ImageError, to_pixels
 from ...errors import InputError
 from ...modeling import DenseCaptioner
 from ...storage.files import StrPath
-from ..checkpoints import load_model, model_digest
+from ...structures.boxes import to_corners, to_xywh
+from ..checkpoints import load_model, model_config, model_digest
 from ..devices import set_precision
 
-AnyImage = StrPath | NDArray[np.uint8] | Image.Image
+AnyImage = StrPath | bytes | NDArray[np.uint8] | Image.Image
+AnyBoxes = ArrayLike | Boxes | Instances
 Results = list[dict[str, Any]]
+
+_NONE_LEFT: Any = object()
 
 
 class CaptionPredictor:
-    """Runs either kind of model on paths, PIL images, or RGB arrays (height, width, 3) of uint8.
+    """Runs either kind of model on paths, encoded bytes, PIL images, or RGB arrays of uint8.
 
     An image's results are a list of {"bbox": [x, y, width, height], "score", "caption"}, by falling
-    score; from a whole-image captioner, one {"caption"}.
+    score; from a whole-image captioner, one {"caption"}. Several threads may call one predictor.
     """
 
     def __init__(
@@ -43,123 +47,151 @@ class CaptionPredictor:
         top_k: int | None = None,
         batch_size: int = 4,
         precision: str = "float32",
+        trunk: StrPath | None = None,
     ) -> None:
-        """
+        """Load the model.
+
         Args:
             model: what `get_config` takes, or a `cfg`.
             device: by default the `cfg`'s, which from `get_config` is the best present.
             threshold, top_k: the lowest score and the most regions to keep. By default all that
                 the model's config asks for, which is what scoring needs.
             precision: or "bfloat16", or on a CPU "int8". They change the results a little.
+            trunk: a folder with the model's public trunk, in place of downloading it.
         """
         if batch_size < 1 or (top_k is not None and top_k < 1):
             raise InputError("batch_size and top_k must be at least 1.")
-        self.cfg = cfg = model.clone() if isinstance(model, CfgNode) else get_config(model)
-        cfg.defrost()
-        cfg.MODEL.DEVICE = usable_device(device or cfg.MODEL.DEVICE)
+        self.cfg = cfg = model_config(model, device=device, trunk=trunk)
         # Never fewer: through TCM, the regions that are not kept still shape the others' captions.
         cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, top_k or 0)
         self.model = load_model(cfg)
-        self._digest = model_digest(cfg, self.model)  # before int8 hides the weights
+        self._digest = model_digest(cfg, self.model)  # It must come before int8 hides the weights.
         self._precision = set_precision(self.model, precision)
         self._mapper = CaptionMapper(cfg, is_train=False)
         self._threshold = threshold
         self._top_k = top_k
         self._batch_size = batch_size
 
-    def __call__(self, image: AnyImage, boxes: ArrayLike | None = None) -> Results:
-        """
+    def __call__(self, image: AnyImage, boxes: AnyBoxes | None = None) -> Results:
+        """Return the results of one image.
+
         Args:
-            boxes: (R, 4) as x, y, width, height. All are captioned, as they are and in their order.
+            boxes: to caption, all of them, as they are and in their order. An array (R, 4) holds
+                x, y, width, height. detectron2's `Boxes` and `Instances` hold corners.
         """
-        return next(self.each([image], None if boxes is None else [boxes]))
+        if isinstance(image, list | tuple | Iterator):
+            raise InputError("This takes one image. For several, use predictor.each(images).")
+        return self._run_batch([self._prepare(image, boxes)])[0]
 
     def each(
-        self, images: Iterable[AnyImage], boxes: Iterable[ArrayLike] | None = None
+        self, images: Iterable[AnyImage], boxes: Iterable[AnyBoxes] | None = None
     ) -> Iterator[Results]:
-        """The results of many images, in their order. It holds one batch at a time."""
-        pairs = zip(images, repeat(None) if boxes is None else boxes, strict=boxes is not None)
-        prepared = (self._prepare(*pair) for pair in pairs)
-        while batch := list(islice(prepared, self._batch_size)):
-            # Padding would make an image's captions depend on the others in its batch.
-            by_shape = defaultdict(list)
-            for place, mapped in enumerate(batch):
-                by_shape[mapped["image"].shape].append(place)
-            results: dict[int, Results] = {}
-            for places in by_shape.values():
-                with self._precision:
-                    results.update(zip(places, self._run([batch[p] for p in places]), strict=True))
-            yield from (results[place] for place in range(len(batch)))
+        """Yield the results of many images in their order, holding one batch at a time.
 
-    def _prepare(self, image: AnyImage, boxes: ArrayLike | None) -> dict[str, Any]:
+        An image that cannot be used raises an error with its index, after all results before it.
+        """
+        if isinstance(images, str | bytes | os.PathLike | Image.Image):
+            raise InputError("This takes several images. For one, use predictor(image).")
+        pairs: Iterable[Any] = zip(images, repeat(None))
+        if boxes is not None:
+            pairs = zip_longest(images, boxes, fillvalue=_NONE_LEFT)
+        batch: list[dict[str, Any]] = []
+        for index, (image, its_boxes) in enumerate(pairs):
+            try:
+                if image is _NONE_LEFT or its_boxes is _NONE_LEFT:
+                    raise InputError("There are not as many lists of boxes as there are images.")
+                batch.append(self._prepare(image, its_boxes))
+            except InputError as error:
+                yield from self._run_batch(batch)
+                error.args = (f"images[{index}]: {error}",)
+                raise
+            if len(batch) == self._batch_size:
+                yield from self._run_batch(batch)
+                batch = []
+        yield from self._run_batch(batch)
+
+    def _prepare(self, image: AnyImage, boxes: AnyBoxes | None) -> dict[str, Any]:
         mapped = self._mapper.map_pixels({}, _as_pixels(image))
         if boxes is not None:
             if not isinstance(self.model, DenseCaptioner):
                 raise InputError("This model captions whole images, so it takes no boxes.")
-            mapped["boxes"] = _as_boxes(boxes)
+            mapped["boxes"] = _as_xywh(boxes, mapped["height"], mapped["width"])
         return mapped
 
     @torch.inference_mode()
+    def _run_batch(self, batch: Sequence[dict[str, Any]]) -> list[Results]:
+        # Padding would make an image's captions depend on the others in its batch.
+        alike = defaultdict(list)
+        for place, mapped in enumerate(batch):
+            alike[mapped["image"].shape, "boxes" in mapped].append(place)
+        results: dict[int, Results] = {}
+        for places in alike.values():
+            results.update(zip(places, self._run([batch[place] for place in places]), strict=True))
+        return [results[place] for place in range(len(batch))]
+
     def _run(self, batch: Sequence[dict[str, Any]]) -> list[Results]:
-        if "boxes" not in batch[0]:
-            return [
-                [r for r in output_records(output) if r.get("score", np.inf) >= self._threshold][
-                    : self._top_k
-                ]
-                for output in self.model(batch)
-            ]
+        with self._precision():
+            return (self._caption_boxes if "boxes" in batch[0] else self._caption_images)(batch)
+
+    def _caption_images(self, batch: Sequence[dict[str, Any]]) -> list[Results]:
+        return [
+            [r for r in records if r.get("score", np.inf) >= self._threshold][: self._top_k]
+            for records in map(output_records, self.model(batch))
+        ]
+
+    def _caption_boxes(self, batch: Sequence[dict[str, Any]]) -> list[Results]:
         assert isinstance(self.model, DenseCaptioner)
         given = []
         for x in batch:
-            corners = np.hstack([x["boxes"][:, :2], x["boxes"][:, :2] + x["boxes"][:, 2:]])
             # What lies far outside shows nothing, and pooling takes time by the box's size.
             sides = np.array([x["width"], x["height"]] * 2)
-            seen = Boxes(torch.from_numpy(corners.clip(-sides, 2 * sides)))
-            given.append(Instances((x["height"], x["width"]), pred_boxes=seen))
+            corners = Boxes(torch.from_numpy(to_corners(x["boxes"]).clip(-sides, 2 * sides)))
+            given.append(Instances((x["height"], x["width"]), pred_boxes=corners))
+        outputs = map(output_records, self.model.inference(batch, given))
         return [
-            [
-                r | {"bbox": box}
-                for r, box in zip(output_records(output), x["boxes"].tolist(), strict=True)
-            ]
-            for output, x in zip(self.model.inference(batch, given), batch, strict=True)
+            [r | {"bbox": box} for r, box in zip(records, x["boxes"].tolist(), strict=True)]
+            for records, x in zip(outputs, batch, strict=True)
         ]
 
 
-def usable_device(device: str) -> str:
-    try:
-        torch.empty(0, device=device)
-    except (AssertionError, ImportError, RuntimeError) as error:
-        raise InputError(
-            f'The device "{device}" cannot be used: {str(error).splitlines()[0]}'
-        ) from None
-    return device
-
-
 def _as_pixels(image: AnyImage) -> NDArray[np.uint8]:
-    if isinstance(image, str | os.PathLike):
+    if isinstance(image, bytearray | memoryview):
+        image = bytes(image)
+    if isinstance(image, str | os.PathLike | bytes):
         return read_image(image)
     if isinstance(image, Image.Image):
-        return to_pixels(image)
-    pixels = np.asarray(image)
+        try:
+            return to_pixels(image)
+        except (OSError, ValueError) as error:  # Pillow decodes a file only now.
+            raise ImageError(f"The PIL image cannot be read ({error}).") from None
+    pixels = np.asarray(image, dtype=object if isinstance(image, list | tuple) else None)
     channels = pixels.shape[2:]
-    if (
-        pixels.dtype != np.uint8
-        or pixels.ndim < 2
-        or not pixels.size
-        or channels not in ((), (3,), (4,))
-    ):
+    is_image = pixels.dtype == np.uint8 and pixels.ndim >= 2 and channels in ((), (3,), (4,))
+    if not (is_image and pixels.size):
         raise InputError(
-            "An image is a path, a PIL image, or an array (height, width, 3) of uint8. "
-            f"This one is {pixels.shape} of {pixels.dtype}."
+            "An image is a path, encoded bytes, a PIL image, or an array (height, width, 3) of "
+            f"uint8. This one is {pixels.shape} of {pixels.dtype}."
         )
     return pixels if channels == (3,) else to_pixels(Image.fromarray(pixels))
 
 
-def _as_boxes(boxes: ArrayLike) -> NDArray[np.float64]:
+def _as_xywh(boxes: AnyBoxes, height: int, width: int) -> NDArray[np.float64]:
+    """Return (R, 4) in the pixels of an image of this size."""
+    if isinstance(boxes, Instances):
+        names = [name for name in ("pred_boxes", "gt_boxes", "proposal_boxes") if boxes.has(name)]
+        if not names:
+            raise InputError("The Instances have no pred_boxes, gt_boxes or proposal_boxes.")
+        scale = [width / boxes.image_size[1], height / boxes.image_size[0]] * 2
+        return _as_xywh(boxes.get(names[0]), height, width) * scale
+    if isinstance(boxes, Boxes) and boxes.tensor.shape[1] == 4:
+        boxes = to_xywh(boxes.tensor.tolist())
     try:
         given = np.asarray(boxes, dtype=np.float64)
-    except (TypeError, ValueError):
+    except (NotImplementedError, TypeError, ValueError):
         given = np.full(1, np.nan)
     if given.size and (given.shape[1:] != (4,) or not np.isfinite(given).all()):
-        raise InputError("Boxes are a list of [x, y, width, height], in the image's pixels.")
+        raise InputError(
+            "Boxes are a list of [x, y, width, height] in the image's pixels, or detectron2's "
+            "Boxes or Instances."
+        )
     return given.reshape(-1, 4)

@@ -1,46 +1,105 @@
-"""Each image's regions as the encoder reads them, on disk. docs/formats.md gives the layout."""
+"""Finds the regions of many images that fit a phrase."""
 
-import json
+import logging
 import os
+import threading
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import safetensors.torch
-from safetensors import SafetensorError
+import torch
+from detectron2.config import CfgNode
 
+from ...config import STARTER
+from ...data import CaptionMapper
+from ...data.media.images import ImageError
+from ...data.media.sources import find_sources
 from ...errors import InputError
-from ...modeling.etdc.phrase_scores import IndexedRegions
-from ...storage.files import digest, stamp, write_atomically
+from ...modeling import DenseCaptioner
+from ...progress import progress
+from ...storage.files import StrPath, cache_root, stamp
+from ..checkpoints import load_model, model_config, model_digest
+from .phrase_search import PhraseSearch
 
-INDEX_FORMAT = 1
+logger = logging.getLogger(__name__)
 
 
 class RegionIndex:
-    """One file for each image, so that a kill loses at most one and a change redoes only one."""
+    """Keeps the regions of images on disk, and searches them by a phrase.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    Several threads may call one index. They take turns.
 
-    def get(self, image: str) -> IndexedRegions | None:
-        """None for an image that is new or has changed, or whose entry is damaged."""
-        path = self._path(image)
+    Attributes:
+        failures: the files that the last `refresh` could not read.
+    """
+
+    def __init__(
+        self,
+        inputs: StrPath | Sequence[StrPath],
+        model: StrPath | CfgNode = STARTER,
+        *,
+        folder: StrPath | None = None,
+        device: str | None = None,
+        trunk: StrPath | None = None,
+    ) -> None:
+        """Load the model, and run it on each image that is new or has changed.
+
+        Args:
+            inputs: an image or a folder of images, or several of those.
+            model, device, trunk: as for `CaptionPredictor`.
+            folder: where the index is kept. By default that is in the cache.
+        """
+        named = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        self._inputs = [os.fspath(path) for path in named]
+        if not self._inputs:
+            raise InputError("RegionIndex needs at least one image or folder.")
+        cfg = model_config(model, device=device, trunk=trunk)
+        captioner = load_model(cfg)
+        if not isinstance(captioner, DenseCaptioner):
+            raise InputError("This model captions whole images, and search needs regions.")
+        self._model = captioner
+        self._mapper = CaptionMapper(cfg, is_train=False)
+        place = Path(folder or cache_root() / "index", model_digest(cfg, captioner))
+        self._store = PhraseSearch(captioner.roi_heads.caption_head, place)
+        self._lock = threading.Lock()
+        self.refresh()
+
+    @torch.inference_mode()
+    def refresh(self) -> None:
+        """Look at the inputs again: index new and changed images, and forget removed ones."""
+        paths = [source.path for source in find_sources(self._inputs, videos=False)]
+        with self._lock:
+            stamps = {path: stamp(path) if os.path.exists(path) else [] for path in paths}
+            stale = [path for path in paths if not self._store.is_current(path, stamps[path])]
+            self.failures: list[str] = []
+            try:
+                for path in progress(stale, unit="image", show=len(stale) > 1):
+                    self._add(path, stamps[path])
+            finally:
+                self._store.flush()
+            failed = set(self.failures)
+            self._images = [path for path in paths if path not in failed]
+
+    @torch.inference_mode()
+    def search(
+        self, query: str, top_k: int = 10, *, threshold: float | None = None
+    ) -> list[dict[str, Any]]:
+        """Return the best regions as {"file_name", "bbox", "score", "caption"}, the best first.
+
+        Args:
+            threshold: the lowest score to return. docs/search.md says what a score means.
+        """
+        if top_k < 1:
+            raise InputError("top_k must be at least 1.")
+        with self._lock:
+            hits = self._store.best(query, self._images, top_k)
+        return [hit._asdict() for hit in hits if threshold is None or hit.score >= threshold]
+
+    def _add(self, path: str, file_stamp: list[int]) -> None:
         try:
-            with safetensors.safe_open(path, "pt") as entry:
-                about = entry.metadata()
-                version, stored_stamp = int(about["format"]), json.loads(about["stamp"])
-                if version <= INDEX_FORMAT:
-                    tensors = map(entry.get_tensor, IndexedRegions._fields)
-                    return IndexedRegions(*tensors) if stored_stamp == stamp(image) else None
-        except (KeyError, OSError, SafetensorError, TypeError, ValueError):
-            return None
-        raise InputError(
-            f"{path} has format {version}, and this densecap_d2 reads up to {INDEX_FORMAT}. "
-            "Upgrade densecap_d2, or choose another --index."
-        )
-
-    def put(self, image: str, regions: IndexedRegions, image_stamp: list[int]) -> None:
-        about = {"format": str(INDEX_FORMAT), "stamp": json.dumps(image_stamp)}
-        with write_atomically(self._path(image), sync=False) as stream:
-            stream.write(safetensors.torch.save(regions._asdict(), about))
-
-    def _path(self, image: str) -> Path:
-        return self._folder / f"{digest(os.path.abspath(image))}.safetensors"
+            mapped = self._mapper({"file_name": path})
+        except ImageError as error:
+            logger.warning("Skipped %s", error)
+            self.failures.append(path)
+        else:
+            self._store.add(path, file_stamp, self._model.index(mapped))

@@ -1,15 +1,14 @@
-"""Filling the context stores that a config needs, and opening them."""
+"""Fills the context stores that a config needs, and opens them."""
 
 import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.utils import comm
-from tqdm import tqdm
 
 from ...data import CaptionMapper, Records, load_dataset
 from ...data.context_store import ContextStore, StoreError
@@ -18,6 +17,7 @@ from ...data.formats.fields import image_id
 from ...data.formats.table import without_regions
 from ...errors import InputError
 from ...modeling import ObjectExtractor
+from ...progress import progress
 from ...storage.files import as_file_name, cache_root, datasets_root, digest, require
 from ...structures import ObjectContext
 
@@ -27,14 +27,20 @@ _ROWS_A_WRITE = 32
 
 
 def datasets_with_objects(cfg: CfgNode) -> list[str]:
-    """Training reads objects for the encoder or for DVFH; evaluation only for the encoder."""
+    """Return the data sets that need objects: all for the encoder, the training sets for DVFH."""
     if cfg.MODEL.OBJECTS.IN_ENCODER:
         return list(dict.fromkeys([*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]))
     return list(cfg.DATASETS.TRAIN) if cfg.MODEL.DVFH.ENABLED else []
 
 
+def open_training_stores(cfg: CfgNode, datasets: Mapping[str, Records]) -> list[ContextStore]:
+    """Return each training set's store, or none if the config needs no objects."""
+    needed = datasets if datasets_with_objects(cfg) else {}
+    return [StorePlan(cfg, name, records).open() for name, records in needed.items()]
+
+
 class StorePlan:
-    """Where one data set's objects belong, and what they must have been made from."""
+    """Knows where one data set's objects belong, and what they must have been made from."""
 
     def __init__(self, cfg: CfgNode, name: str, records: Records | None = None) -> None:
         self._cfg = cfg
@@ -67,7 +73,7 @@ class StorePlan:
         self.fingerprint = json.loads(json.dumps(settings | self._contents(keys)))
 
     def open(self) -> ContextStore:
-        """The whole and current store. One that only copies a results file is made on the spot."""
+        """Return the whole and current store. One that only copies a results file is made now."""
         if not self._runs_network and any(comm.all_gather(not self.folder.exists())):
             self.fill()
         store = self._current()
@@ -79,7 +85,7 @@ class StorePlan:
         return store
 
     def fill(self) -> list[str]:
-        """Do what is still to do, shared among the processes. Returns the unreadable images."""
+        """Store what is missing, shared among the processes, and return the unreadable images."""
         try:
             missing = self._current().missing_rows()
         except StoreError:
@@ -99,8 +105,8 @@ class StorePlan:
         share = missing[comm.get_rank() :: comm.get_world_size()]
         pending: dict[int, ObjectContext | None] = {}
         failures = []
-        quiet = not (comm.is_main_process() and self._runs_network)
-        for row in tqdm(share, desc=self._name, unit="image", disable=quiet):
+        show = comm.is_main_process() and self._runs_network
+        for row in progress(share, description=self._name, unit="image", show=show):
             record = self._images[row]
             known = detections.of(image_id(record["image_id"])) if detections else None
             if known is not None and not self._runs_network:
@@ -115,13 +121,13 @@ class StorePlan:
                 pending[row] = None
                 continue
             _, height, width = mapped["image"].shape
-            found = extractor(mapped["image"], mapped["objects"])
-            pending[row] = found.scaled(mapped["width"] / width, mapped["height"] / height)
+            objects = extractor(mapped["image"], mapped["objects"])
+            pending[row] = objects.scaled(mapped["width"] / width, mapped["height"] / height)
             if len(pending) >= _ROWS_A_WRITE:
                 store.write(pending)
                 pending.clear()
         store.write(pending)
-        return [failure for some in comm.all_gather(failures) for failure in some]
+        return [failure for share in comm.all_gather(failures) for failure in share]
 
     def _current(self) -> ContextStore:
         store = ContextStore(self.folder)

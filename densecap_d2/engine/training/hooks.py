@@ -1,19 +1,26 @@
-"""What happens between training steps."""
+"""Does what happens between training steps: seeding, saving and watching DVFH."""
 
 import logging
 import signal
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from detectron2.engine import HookBase
+from detectron2.engine import HookBase, PeriodicWriter
 from detectron2.utils import comm
+from detectron2.utils.events import EventWriter
 
+from ...modeling import Captioner, Resampler
+from ...visualization import plot_word_histogram
 from ..checkpoints import AtomicCheckpointer
 
 logger = logging.getLogger(__name__)
+
+_STEPS_A_LOG_LINE = 20
+_PATIENCE = 200  # DVFH has this many steps after its warm-up to replace a region.
 
 
 class SeedEachStep(HookBase):
@@ -51,6 +58,7 @@ class SaveCheckpoints(HookBase):
             self.save_now()
 
     def save_now(self) -> None:
+        """Save a numbered checkpoint, and remove the oldest."""
         step = self.trainer.iter
         self._checkpointer.save(f"model_{step:07d}", iteration=step)
         if comm.is_main_process() and self._kept > 0:
@@ -62,7 +70,7 @@ class SaveCheckpoints(HookBase):
 
 
 class SaveOnSignal(HookBase):
-    """On SIGTERM or Ctrl-C in any process, all finish the step, save and exit.
+    """Has all processes finish the step, save and exit, on SIGTERM or Ctrl-C in any of them.
 
     A second Ctrl-C does not wait.
     """
@@ -93,3 +101,45 @@ class SaveOnSignal(HookBase):
         if self._received == number == signal.SIGINT:
             raise KeyboardInterrupt
         self._received = number
+
+
+class WriteMetrics(PeriodicWriter):
+    """Writes every 20 steps, and after each evaluation, whose figures the next would replace."""
+
+    def __init__(self, writers: list[EventWriter], *, evaluation_period: int) -> None:
+        super().__init__(writers, _STEPS_A_LOG_LINE)
+        self._all_writers = writers
+        self._periods = [period for period in (_STEPS_A_LOG_LINE, evaluation_period) if period > 0]
+
+    def after_step(self) -> None:
+        done = self.trainer.iter + 1
+        if done == self.trainer.max_iter or any(done % period == 0 for period in self._periods):
+            for writer in self._all_writers:
+                writer.write()
+
+
+class WatchResampling(HookBase):
+    """Warns if DVFH never fires, and at the end plots what it did to the word histogram."""
+
+    def __init__(self, resampler: Resampler, model: Captioner, picture: Path) -> None:
+        self._resampler = resampler
+        self._model = model
+        self._picture = picture
+
+    def after_step(self) -> None:
+        done, resampler = self.trainer.iter + 1, self._resampler
+        if done not in (resampler.warmup_steps + _PATIENCE, self.trainer.max_iter):
+            return
+        _, captions, replaced = resampler.tally.tolist()
+        if replaced:
+            logger.info("DVFH has replaced %.1f%% of the regions.", 100 * replaced / captions)
+        else:
+            logger.warning(
+                "DVFH is on but has replaced no region in %d steps. No detected class counts as "
+                "rare: see MODEL.DVFH.RULE, QUANTILE, MIN_CONFIDENCE and WARMUP_ITERS.",
+                done,
+            )
+        if done == self.trainer.max_iter and (vocabulary := self._model.vocabulary):
+            words, used = vocabulary.words, vocabulary.word_ids
+            before, after = resampler.before[used].tolist(), resampler.after[used].tolist()
+            plot_word_histogram(words, before, after).savefig(self._picture)

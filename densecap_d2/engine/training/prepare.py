@@ -1,51 +1,121 @@
-"""What a model needs from the outside before its first step."""
+"""Gives a model what it needs from the training set before its first step."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from detectron2.config import CfgNode
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
-from ...data import Records, survey
+from ...data import Records, load_dataset, survey
+from ...data.context_store import ContextStore
 from ...data.datasets.usable import describe
+from ...data.formats.table import without_regions
+from ...data.mapper import transform_objects
 from ...errors import InputError
-from ...modeling import Captioner, TimmTrunk
-from ...modeling.etdc.dvfh import Resampler
+from ...modeling import Captioner, FrozenTrunk, ImageCaptioner, Resampler, captions_whole_images
+from ...modeling.backbone import PretrainedPart
+from ...modeling.stacked_lstm import SelfCriticalLoss
+from ...storage.files import cache_root
 from ...text import Vocabulary, tokenize
+from .context import open_training_stores
 
 logger = logging.getLogger(__name__)
 
 
-def start_afresh(
-    cfg: CfgNode, model: Captioner, datasets: Mapping[str, Records], class_names: Iterable[str]
+def prepare_for_training(model: nn.Module, cfg: CfgNode) -> None:
+    """Complete a captioner for a trainer other than `CaptionTrainer`, once its weights are loaded.
+
+    It loads the pretrained trunk, adds the words of `DATASETS.TRAIN`, and counts them for DVFH. It
+    also connects the stored objects, the feature cache and the self-critical reward if the config
+    has them. The weights and counts of a resumed run stay as they are.
+    """
+    captioner = model.module if isinstance(model, DistributedDataParallel) else model
+    if not isinstance(captioner, Captioner):
+        raise InputError(f"prepare_for_training takes a captioner, not {type(captioner).__name__}.")
+    datasets = load_datasets(cfg, cfg.DATASETS.TRAIN)
+    stores = open_training_stores(cfg, datasets)
+    learn_training_set(captioner, cfg, datasets, stores, restart=False)
+    connect_training_aids(captioner, cfg, datasets)
+    rows = {
+        record["file_name"]: (store, row)
+        for records, store in zip(datasets.values(), stores, strict=False)
+        for row, record in enumerate(without_regions(records))
+    }
+    if rows:
+        captioner.register_forward_pre_hook(partial(_add_stored_objects, rows))
+
+
+def load_datasets(cfg: CfgNode, names: Sequence[str]) -> dict[str, Records]:
+    """Return the named data sets, each of the kind that the config's model learns from."""
+    if not names:
+        raise InputError("DATASETS.TRAIN names no data set.")
+    boxes = not captions_whole_images(cfg)
+    return {name: load_dataset(name, cfg.DATASETS.IMAGE_ROOT, boxes=boxes) for name in names}
+
+
+def learn_training_set(
+    model: Captioner,
+    cfg: CfgNode,
+    datasets: Mapping[str, Records],
+    stores: Sequence[ContextStore],
+    *,
+    restart: bool,
 ) -> None:
-    """Load the pretrained trunk, add the training set's words, and empty the histogram."""
-    check = model.weight_check
-    check.require_same_settings()
+    """Fill the pretrained parts, add the training set's words, and give DVFH their counts.
+
+    Args:
+        restart: empty DVFH's histogram even if it has been counting this same training set.
+    """
+    model.weight_check.require_trainable()
     counts: Counter[str] = Counter()
     for name, records in datasets.items():
         counts += _count_words(name, records, cfg.MODEL.VOCABULARY.MAX_WORDS)
-    for name, part in model.named_modules():
-        unloaded = not check.loaded or any(key.startswith(name) for key in check.missing)
-        if isinstance(part, TimmTrunk) and unloaded:
-            part.load_pretrained()
-    frequent = Vocabulary.from_counts(counts, cfg.MODEL.VOCABULARY.MIN_COUNT)
+    for part in model.parts(PretrainedPart):
+        part.ensure_filled()
     # Class names come first, so that they are there however full the vocabulary gets.
-    model.embedding.extend([*(w for name in class_names for w in tokenize(name)), *frequent.words])
-    logger.info("The vocabulary has %d words.", len(model.embedding.vocabulary.words))
+    class_words = [word for store in stores for name in store.names for word in tokenize(name)]
+    frequent = Vocabulary.from_counts(counts, cfg.MODEL.VOCABULARY.MIN_COUNT)
+    model.add_words([*class_words, *frequent.words])
+    if model.vocabulary is not None:
+        logger.info("The vocabulary has %d words.", len(model.vocabulary.words))
     for resampler in model.parts(Resampler):
-        resampler.start(model.embedding.vocabulary, counts)
+        if model.vocabulary is None:
+            raise InputError("DVFH counts words, and this caption head has no vocabulary.")
+        resampler.start(model.vocabulary, counts, restart=restart)
+
+
+def connect_training_aids(model: Captioner, cfg: CfgNode, datasets: Mapping[str, Records]) -> None:
+    """Set up what no checkpoint holds: the self-critical reward and the feature cache."""
+    if isinstance(model, ImageCaptioner) and cfg.MODEL.LSTM.SELF_CRITICAL:
+        captions = (record["captions"] for records in datasets.values() for record in records)
+        model.self_critical = SelfCriticalLoss(captions, cfg.MODEL.LSTM.REWARDED_BEAMS)
+    for trunk in model.parts(FrozenTrunk) if cfg.MODEL.TRUNK.CACHE else ():
+        logger.info("Features are cached in %s", trunk.cache_in(cache_root() / "features"))
+
+
+def _add_stored_objects(
+    rows: Mapping[str, tuple[ContextStore, int]], model: nn.Module, arguments: tuple[Any, ...]
+) -> None:
+    """Give training inputs the objects that detectron2's own loader knows nothing of."""
+    for x in arguments[0] if model.training else ():
+        if "objects" not in x and "transforms" in x and x.get("file_name") in rows:
+            store, row = rows[x["file_name"]]
+            x["objects"] = transform_objects(store[row], x["transforms"], x["image"].shape[1:])
 
 
 def _count_words(name: str, records: Records, max_words: int) -> Counter[str]:
-    found = survey(records, max_words)
-    logger.info("%s has %d images and %d usable phrases.", name, found.images, found.phrases)
-    if not found.skipped:
-        return found.words
-    reasons = describe(found.skipped)
-    if "overlong_phrase" in found.skipped:
+    usable = survey(records, max_words)
+    logger.info("%s has %d images and %d usable phrases.", name, usable.images, usable.phrases)
+    if not usable.skipped:
+        return usable.words
+    reasons = describe(usable.skipped)
+    if "overlong_phrase" in usable.skipped:
         reasons += f"; MODEL.VOCABULARY.MAX_WORDS is {max_words}"
-    if found.skipped.total() > found.phrases:
+    if usable.skipped.total() > usable.phrases:
         raise InputError(f"Most phrases of {name} cannot be used ({reasons}).")
     logger.warning("Phrases of %s are skipped (%s).", name, reasons)
-    return found.words
+    return usable.words

@@ -1,4 +1,4 @@
-"""Pictures of what the model makes of the first evaluation images."""
+"""Draws what the model makes of the first evaluation images."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -51,9 +51,9 @@ class SampleWriter(DatasetEvaluator):
 def _shown(output: Mapping[str, Any]) -> tuple[list[list[float]], list[str]]:
     if "instances" not in output:
         return [], [output["caption"]]
-    found = output["instances"][:_REGIONS]
-    rows = zip(found.pred_captions, found.scores.tolist(), strict=True)
-    return found.pred_boxes.tensor.tolist(), [f"{text} ({score:.2f})" for text, score in rows]
+    instances = output["instances"][:_REGIONS]
+    rows = zip(instances.pred_captions, instances.scores.tolist(), strict=True)
+    return instances.pred_boxes.tensor.tolist(), [f"{text} ({score:.2f})" for text, score in rows]
 
 
 def _step() -> int:

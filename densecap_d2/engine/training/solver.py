@@ -1,3 +1,5 @@
+"""Builds the optimiser."""
+
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from ...modeling import Captioner
 
 
 def build_optimizer(cfg: CfgNode, model: Captioner) -> torch.optim.Optimizer:
-    """detectron2's parameter groups, with learning rates of their own for backbone and trunk."""
+    """Return the optimiser, with learning rates of their own for the backbone and the trunk."""
     solver = cfg.SOLVER
     factors = dict.fromkeys(model.backbone.parameters(), solver.BACKBONE_LR_FACTOR)
     for weight in getattr(model.backbone, "trunk", model.backbone).parameters():

@@ -1,7 +1,6 @@
-"""detectron2's `DefaultTrainer` for captioners."""
+"""Adapts detectron2's `DefaultTrainer` to captioners."""
 
 import logging
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,50 +19,40 @@ from detectron2.engine import (
 from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
 from detectron2.modeling import build_model
 from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
 from torch.nn.parallel import DistributedDataParallel
 
-from ...data import CaptionMapper, EvaluationLoader, Records, TrainLoader, load_dataset
+from ...data import CaptionMapper, EvaluationLoader, Records, TrainLoader
 from ...data.datasets.usable import describe
 from ...errors import InputError, JavaError
 from ...evaluation import DenseCaptionEvaluator, ImageCaptionEvaluator
+from ...layers import tune_for_cpu
 from ...metrics import find_meteor
-from ...modeling import Captioner, FrozenTrunk, ImageCaptioner, captions_whole_images
-from ...modeling.etdc.dvfh import Resampler
-from ...modeling.stacked_lstm import SelfCriticalLoss
-from ...storage.files import as_file_name, cache_root, write_atomically
+from ...modeling import Captioner, Resampler, captions_whole_images
+from ...storage.files import as_file_name, write_atomically
 from ..checkpoints import AtomicCheckpointer
-from ..devices import Bfloat16Loop, cpu_has_bfloat16
+from ..devices import fit_to_machine
 from ..distributed import share_batch_statistics
-from .context import StorePlan, datasets_with_objects
-from .hooks import SaveCheckpoints, SaveOnSignal, SeedEachStep
-from .prepare import start_afresh
-from .resampling import WatchResampling
+from .context import StorePlan, open_training_stores
+from .hooks import SaveCheckpoints, SaveOnSignal, SeedEachStep, WatchResampling, WriteMetrics
+from .prepare import connect_training_aids, learn_training_set, load_datasets
 from .samples import SampleWriter
 from .solver import build_optimizer
-from .validation import NoMoreGain, Validate
+from .validation import Evaluate, Plateau, ValidationLoss
 
 logger = logging.getLogger(__name__)
 
 
-def fit_to_machine(cfg: CfgNode) -> CfgNode:
-    """A copy of `cfg` that uses the CPU where there is no GPU, and no precision that it lacks."""
-    cfg = cfg.clone()
-    cfg.defrost()
-    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
-        logger.info("There is no GPU, so the model runs on the CPU.")
-        cfg.MODEL.DEVICE = "cpu"
-    if not cfg.MODEL.DEVICE.startswith("cuda"):
-        cfg.SOLVER.AMP.ENABLED = False
-    if cfg.MODEL.DEVICE != "cpu":
-        cfg.SOLVER.CPU_BFLOAT16 = False
-    elif cfg.SOLVER.CPU_BFLOAT16 and not cpu_has_bfloat16():
-        logger.info("This CPU has no bfloat16 instructions, so it trains in float32.")
-        cfg.SOLVER.CPU_BFLOAT16 = False
-    return cfg
+class _Bfloat16Loop(SimpleTrainer):
+    """Trains in mixed precision on a CPU. bfloat16 has float32's range, so no loss is scaled."""
+
+    def run_step(self) -> None:
+        with torch.autocast("cpu", torch.bfloat16):
+            super().run_step()
 
 
 class CaptionTrainer(DefaultTrainer):
-    """Used as `DefaultTrainer` is: construct it, call `resume_or_load`, then `train`.
+    """Trains a captioner. Construct it, call `resume_or_load` and then `train`, as usual.
 
     It builds the vocabulary, and writes into `OUTPUT_DIR` the `config.yaml` that goes with its
     checkpoints.
@@ -78,9 +67,10 @@ class CaptionTrainer(DefaultTrainer):
             cfg.SEED = _seed_of_run(Path(cfg.OUTPUT_DIR))
         torch.manual_seed(cfg.SEED)
         self._captioner = model = self.build_model(cfg)
+        tune_for_cpu(model)
         optimizer = self.build_optimizer(cfg, model)
         loop = AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer
-        loop = Bfloat16Loop if cfg.SOLVER.CPU_BFLOAT16 else loop
+        loop = _Bfloat16Loop if cfg.SOLVER.CPU_BFLOAT16 else loop
         self._trainer = loop(model, self.build_train_loader(cfg), optimizer)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = AtomicCheckpointer(model, cfg.OUTPUT_DIR, trainer=self)
@@ -110,14 +100,10 @@ class CaptionTrainer(DefaultTrainer):
         datasets = self._training_sets()
         if self.start_iter == 0:
             stores = getattr(self.data_loader, "stores", ())
-            names = [name for store in stores for name in store.names]
-            start_afresh(cfg, self._captioner, datasets, names)
-        if isinstance(self._captioner, ImageCaptioner) and cfg.MODEL.LSTM.SELF_CRITICAL:
-            captions = (record["captions"] for records in datasets.values() for record in records)
-            beams = cfg.MODEL.LSTM.REWARDED_BEAMS
-            self._captioner.self_critical = SelfCriticalLoss(captions, beams)
-        for trunk in self._captioner.parts(FrozenTrunk) if cfg.MODEL.TRUNK.CACHE else ():
-            logger.info("Features are cached in %s", trunk.cache_in(cache_root() / "features"))
+            learn_training_set(self._captioner, cfg, datasets, stores, restart=True)
+        else:
+            self._captioner.add_words([])  # A resumed model has its words, and is ready.
+        connect_training_aids(self._captioner, cfg, datasets)
         if comm.is_main_process():
             with write_atomically(Path(cfg.OUTPUT_DIR, "config.yaml")) as stream:
                 stream.write(cfg.dump().encode())
@@ -126,12 +112,32 @@ class CaptionTrainer(DefaultTrainer):
             self.model = DistributedDataParallel(self._captioner, gpus, broadcast_buffers=False)
         if isinstance(self.data_loader, TrainLoader):
             self.data_loader.first_step = self.start_iter
-        if self.start_iter >= self.max_iter or self._validate.has_stopped:
+        if self.start_iter >= self.max_iter or self._plateau.should_stop:
             logger.info("The run has already ended, after %d steps.", self.start_iter)
             return self._evaluate()
-        with suppress(NoMoreGain):
-            TrainerBase.train(self, self.start_iter, self.max_iter)
+        self._run_steps()
         return self._results
+
+    def _run_steps(self) -> None:
+        """Run `TrainerBase.train`'s loop, which by itself cannot end early without an exception."""
+        logger.info("Starting training from iteration %d", self.start_iter)
+        self.iter = self.start_iter
+        with EventStorage(self.start_iter) as self.storage:
+            try:
+                self.before_train()
+                while self.iter < self.max_iter and not self._plateau.should_stop:
+                    self.before_step()
+                    self.run_step()
+                    self.after_step()
+                    self.iter += 1
+                if self.iter < self.max_iter:
+                    self.iter -= 1
+                    self.checkpointer.save("model_final", iteration=self.iter)
+            except Exception:
+                logger.exception("Exception during training:")
+                raise
+            finally:
+                self.after_train()
 
     def after_train(self) -> None:
         if isinstance(self.data_loader, TrainLoader) and self.data_loader.skips.by_reason:
@@ -141,10 +147,10 @@ class CaptionTrainer(DefaultTrainer):
         super().after_train()
 
     def _training_sets(self) -> dict[str, Records]:
-        names = dict.fromkeys(self.cfg.DATASETS.TRAIN)
+        names = list(dict.fromkeys(self.cfg.DATASETS.TRAIN))
         if isinstance(self.data_loader, TrainLoader):  # a subclass may build another
             return dict(zip(names, self.data_loader.datasets, strict=True))
-        return _datasets(self.cfg, names)
+        return load_datasets(self.cfg, names)
 
     def _check_evaluation(self) -> None:
         """Find now what would otherwise fail after hours of training."""
@@ -173,26 +179,26 @@ class CaptionTrainer(DefaultTrainer):
         # Also before each evaluation, which can outlast the time that a scheduler gives to a stop.
         periods = [solver.CHECKPOINT_PERIOD, period]
         save = SaveCheckpoints(self.checkpointer, periods=periods, kept=solver.CHECKPOINTS_KEPT)
-        self._validate = Validate(
-            self._evaluate,
-            self.checkpointer,
-            period=period,
+        self._plateau = Plateau(
             decay_after=solver.PLATEAU.DECAY_AFTER,
             decay_factor=solver.PLATEAU.FACTOR,
             stop_after=solver.PLATEAU.STOP_AFTER,
         )
+        listeners = [self.checkpointer.save_if_best, self._plateau.note]
         built = [
             hooks.IterationTimer(),
             hooks.LRScheduler(),
             save,
             SaveOnSignal(save.save_now),
-            self._validate,
+            ValidationLoss(self.cfg),
+            Evaluate(self._evaluate, period=period, listeners=listeners),
+            self._plateau,
             SeedEachStep(self.cfg.SEED),
         ]
         if comm.is_main_process():
             model, picture = self._captioner, Path(self.cfg.OUTPUT_DIR, "word_histogram.png")
-            built += [WatchResampling(r, model.embedding, picture) for r in model.parts(Resampler)]
-            built.append(hooks.PeriodicWriter(self.build_writers(), period=20))
+            built += [WatchResampling(part, model, picture) for part in model.parts(Resampler)]
+            built.append(WriteMetrics(self.build_writers(), evaluation_period=period))
         return built
 
     def state_dict(self) -> dict[str, Any]:
@@ -200,7 +206,10 @@ class CaptionTrainer(DefaultTrainer):
         return {**TrainerBase.state_dict(self), "_trainer": self._trainer.state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        TrainerBase.load_state_dict(self, state_dict)
+        states = dict(state_dict.get("hooks", {}))
+        if joint := states.pop("Validate", None):  # The first release had one hook for these two.
+            states |= {"Evaluate": joint, "Plateau": joint}
+        TrainerBase.load_state_dict(self, state_dict | {"hooks": states})
         self._trainer.load_state_dict(state_dict["_trainer"])
 
     @classmethod
@@ -218,10 +227,7 @@ class CaptionTrainer(DefaultTrainer):
 
     @classmethod
     def build_train_loader(cls, cfg: CfgNode) -> TrainLoader:
-        if not cfg.DATASETS.TRAIN:
-            raise InputError("DATASETS.TRAIN names no data set.")
-        datasets = _datasets(cfg, cfg.DATASETS.TRAIN)
-        with_objects = datasets if datasets_with_objects(cfg) else {}
+        datasets = load_datasets(cfg, cfg.DATASETS.TRAIN)
         return TrainLoader(
             list(datasets.values()),
             CaptionMapper(cfg, is_train=True),
@@ -229,12 +235,12 @@ class CaptionTrainer(DefaultTrainer):
             seed=max(cfg.SEED, 0),
             workers=cfg.DATALOADER.NUM_WORKERS,
             group_by_shape=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
-            stores=[StorePlan(cfg, *named).open() for named in with_objects.items()],
+            stores=open_training_stores(cfg, datasets),
         )
 
     @classmethod
     def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> EvaluationLoader:
-        records = _datasets(cfg, [dataset_name])[dataset_name]
+        records = load_datasets(cfg, [dataset_name])[dataset_name]
         with_objects = cfg.MODEL.OBJECTS.IN_ENCODER
         return EvaluationLoader(
             records,
@@ -251,17 +257,13 @@ class CaptionTrainer(DefaultTrainer):
 
 
 def results_folder(cfg: CfgNode, dataset_name: str) -> Path:
+    """Return the folder of a data set's predictions and pictures."""
     return Path(cfg.OUTPUT_DIR, as_file_name(dataset_name))
 
 
 def _seed_of_run(folder: Path) -> int:
-    """The one that the run in `folder` drew, so that it resumes as it began; or else a new one."""
+    """Return the seed that the run in `folder` drew, so that it resumes alike, or a new one."""
     drawn = int(comm.shared_random_seed())
     with suppress(LookupError, OSError, TypeError, ValueError, yaml.YAMLError):
         return max(int(yaml.safe_load((folder / "config.yaml").read_bytes())["SEED"]), 0)
     return drawn
-
-
-def _datasets(cfg: CfgNode, names: Iterable[str]) -> dict[str, Records]:
-    boxes = not captions_whole_images(cfg)
-    return {name: load_dataset(name, cfg.DATASETS.IMAGE_ROOT, boxes=boxes) for name in names}

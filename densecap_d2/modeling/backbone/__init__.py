@@ -1,17 +1,19 @@
 """How does an image become feature maps?"""
 
 from .acn import ACNBackbone
-from .frozen import FrozenTrunk
 from .fused import FusedBackbone
-from .on_trunk import BackboneOnTrunk
-from .small_resnet import build_small_resnet_backbone
+from .pretrained import PretrainedPart
+from .small_resnet import build_small_resnet_backbone, small_resnet
 from .timm_trunk import TimmTrunk
+from .trunk import BackboneOnTrunk, FrozenTrunk
 
 __all__ = [
     "ACNBackbone",
     "BackboneOnTrunk",
     "FrozenTrunk",
     "FusedBackbone",
+    "PretrainedPart",
     "TimmTrunk",
     "build_small_resnet_backbone",
+    "small_resnet",
 ]

@@ -1,4 +1,4 @@
-"""The visual encoder of the Attentive Contextual Network (section III-B.1, Fig. 2)."""
+"""Implements the visual encoder of the Attentive Contextual Network (section III-B.1, Fig. 2)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,14 +20,14 @@ from ...layers import (
     ImageSizes,
     inside_images,
 )
-from .on_trunk import BackboneOnTrunk, build_trunk
+from .trunk import BackboneOnTrunk, build_trunk
 
 _SEMANTIC_STRIDE = 32
 _FIRST_GAIN = 0.3  # of the fusion beside a shortcut, so that its noise does not drown the trunk
 
 
 class SpatialPath(nn.Module):
-    """The deformable network: 1 x 1, two deformable 3 x 3, 1 x 1. Switched off, the first alone."""
+    """Applies a 1 x 1 and then, if `deformable`, two deformable 3 x 3 and another 1 x 1."""
 
     def __init__(self, in_channels: int, *, width: int, deformable: bool, shortcuts: bool) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class SpatialPath(nn.Module):
 
 
 class SemanticPath(nn.Module):
-    """The contextual network, narrowed to `width`, and recurrent criss-cross attention."""
+    """Applies the contextual network, narrows it to `width`, and repeats criss-cross attention."""
 
     def __init__(
         self, in_channels: int, *, context: DilatedContext | None, width: int, passes: int
@@ -89,7 +89,8 @@ class ACNBackbone(BackboneOnTrunk):
         width: int,
         shortcut: bool = False,
     ) -> None:
-        """
+        """Join the two paths.
+
         Args:
             spatial: None for no fusion. The feature is then the semantic path's, at its stride.
             shortcut: add the fusion to a projection of the trunk's finest maps.
@@ -147,7 +148,7 @@ class ACNBackbone(BackboneOnTrunk):
         }
 
     def forward(self, images: Tensor, image_sizes: ImageSizes | None = None) -> dict[str, Tensor]:
-        """(B, 3, height, width) to {"fused": (B, width, height / stride, width / stride)}."""
+        """Map (B, 3, height, width) to {"fused": (B, width, height / stride, width / stride)}."""
         maps = self.run_trunk(images, image_sizes)
         coarse = maps[self._last]
         if self._pooling > 1:
@@ -172,7 +173,7 @@ class ACNBackbone(BackboneOnTrunk):
 
 
 def _inputs(shapes: dict[str, ShapeSpec]) -> tuple[Sequence[str], str]:
-    """The names of the trunk's finest maps, and of its last."""
+    """Return the names of the trunk's finest maps, and of its last."""
     names = sorted(shapes, key=lambda name: shapes[name].stride)
     return [name for name in names if shapes[name].stride == shapes[names[0]].stride], names[-1]
 
@@ -187,4 +188,5 @@ def _without_padding(
 
 @BACKBONE_REGISTRY.register()
 def build_acn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
+    """Return the `ACNBackbone` of `MODEL.ACN` and `MODEL.TRUNK`."""
     return ACNBackbone(cfg, input_shape)

@@ -1,4 +1,4 @@
-"""One narrow map from a trunk's wide ones: pooling regions costs in proportion to the width."""
+"""Makes one narrow map of a trunk's wide ones, since pooling costs by the width."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...layers import ChannelNorm, Conv2d, ImageSizes, inside_images
-from .on_trunk import BackboneOnTrunk, build_trunk
+from .trunk import BackboneOnTrunk, build_trunk
 
 
 class FusedBackbone(BackboneOnTrunk):
@@ -43,18 +43,18 @@ class FusedBackbone(BackboneOnTrunk):
         }
 
     def forward(self, images: Tensor, image_sizes: ImageSizes | None = None) -> dict[str, Tensor]:
-        """(B, 3, height, width) to {"fused": (B, width, height / stride, width / stride)}."""
+        """Map (B, 3, height, width) to {"fused": (B, width, height / stride, width / stride)}."""
         maps = self.run_trunk(images, image_sizes)
         stride = self._out_feature_strides["fused"]
         finest = maps[min(self._strides, key=self._strides.__getitem__)]
         height, width = finest.shape[2:]
         projected = []
         for name, lateral in self.laterals.items():
-            found = lateral(maps[name])
+            level = lateral(maps[name])
             if (factor := self._strides[name] // stride) > 1:
                 # By the strides' ratio and not to a size, so that cells stay over their pixels.
-                found = F.interpolate(found, scale_factor=factor)[:, :, :height, :width]
-            projected.append(found)
+                level = F.interpolate(level, scale_factor=factor)[:, :, :height, :width]
+            projected.append(level)
         inside = inside_images(finest, stride, image_sizes)
         fused = sum(projected[1:], projected[0]) * (inside / len(projected) ** 0.5)
         for conv in self.convs:
@@ -64,4 +64,5 @@ class FusedBackbone(BackboneOnTrunk):
 
 @BACKBONE_REGISTRY.register()
 def build_fused_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
+    """Return the `FusedBackbone` of `MODEL.FUSION` and `MODEL.TRUNK`."""
     return FusedBackbone(cfg, input_shape)

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError, WeightsError
-
-Weights = dict[str, Tensor]
+from ...storage.weights_file import Weights
 
 _DETR_TRUNK = "model.backbone.conv_encoder.model."
 # These turn the names that `transformers` uses into timm's.

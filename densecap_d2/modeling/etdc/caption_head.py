@@ -1,4 +1,4 @@
-"""From boxes to captions: merge, encode, decode."""
+"""Turns boxes into captions as ETDC does: it merges, encodes and decodes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,41 +6,72 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from ...errors import InputError
-from ...layers import ImageSizes
+from ...layers import log_softmax_
 from ...search import Hypotheses, beam_search, greedy_search
-from ...structures import ObjectContext
-from ...text import PAD
+from ...text import PAD, tokenize
+from ..caption_head import CAPTION_HEAD_REGISTRY, CaptionHead, IndexedRegions, Regions
 from ..word_embedding import WordEmbedding, shift_right
-from .decoder import CachedDecoding, Decoder, Regions
+from .decoder import CachedDecoding, Decoder, EncodedRegions
 from .encoder import Encoder
 from .merge import FeatureContextMerge
 from .tcm import Neighbourhood
 
 
-class CaptionHead(nn.Module):
+@CAPTION_HEAD_REGISTRY.register()
+class ETDCCaptionHead(CaptionHead):
+    """Captions regions with a Transformer encoder, and a decoder that may have TCM."""
+
     @configurable
     def __init__(
         self,
         *,
-        merge: FeatureContextMerge,
-        encoder: Encoder,
-        decoder: Decoder,
-        max_words: int,
+        shapes: Sequence[ShapeSpec],
+        width: int = 512,
+        feedforward_width: int = 2048,
+        heads: int = 8,
+        layers: int = 2,
+        dropout: float = 0.1,
+        resolution: int = 7,
+        box_geometry: bool = True,
+        sine_positions: bool = False,
+        reads_objects: bool = False,
+        classifier_width: int = 0,
+        capacity: int = 12000,
+        max_words: int = 15,
         beam_size: int = 1,
-        max_neighbours: int = 0,
+        tcm: bool = True,
+        max_neighbours: int = 31,
         neighbour_dropout: float = 0.0,
         label_smoothing: float = 0.0,
     ) -> None:
+        """Build the head. `from_config` names the config key behind each argument."""
         super().__init__()
         if beam_size < 1 or max_words < 1:
             raise InputError("TEST.BEAM_SIZE and MODEL.VOCABULARY.MAX_WORDS must be at least 1.")
-        self.merge = merge
-        self.encoder = encoder
-        self.decoder = decoder
+        embedding = WordEmbedding(capacity=capacity, width=width)
+        self.merge = FeatureContextMerge(
+            shapes=shapes,
+            resolution=resolution,
+            width=width,
+            geometry=box_geometry,
+            sine=sine_positions,
+            context=reads_objects,
+            classifier_width=classifier_width,
+        )
+        transformer: dict[str, Any] = {
+            "layers": layers,
+            "width": width,
+            "feedforward_width": feedforward_width,
+            "heads": heads,
+            "dropout": dropout,
+        }
+        self.encoder = Encoder(**transformer)
+        self.decoder = Decoder(embedding=embedding, tcm=tcm, **transformer)
+        self.reads_objects = reads_objects
         self.max_words = max_words
         self.beam_size = beam_size
         self.max_neighbours = max_neighbours
@@ -48,89 +79,109 @@ class CaptionHead(nn.Module):
         self.label_smoothing = label_smoothing
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, shape: ShapeSpec) -> dict[str, Any]:
+    def from_config(cls, cfg: CfgNode, shapes: Sequence[ShapeSpec]) -> dict[str, Any]:
         etdc, tcm, objects = cfg.MODEL.ETDC, cfg.MODEL.TCM, cfg.MODEL.OBJECTS
-        transformer = {
-            "layers": etdc.LAYERS,
+        return {
+            "shapes": shapes,
             "width": etdc.WIDTH,
             "feedforward_width": etdc.FEEDFORWARD_WIDTH,
             "heads": etdc.HEADS,
+            "layers": etdc.LAYERS,
             "dropout": etdc.DROPOUT,
-        }
-        embedding = WordEmbedding(capacity=cfg.MODEL.VOCABULARY.CAPACITY, width=etdc.WIDTH)
-        return {
-            "merge": FeatureContextMerge(
-                shape=shape,
-                resolution=etdc.POOLER_RESOLUTION,
-                width=etdc.WIDTH,
-                geometry=etdc.BOX_GEOMETRY,
-                sine=etdc.SINE_POSITIONS,
-                context=objects.IN_ENCODER,
-                classifier_width=objects.CLASSIFIER_WIDTH if objects.CLASSIFIER else 0,
-            ),
-            "encoder": Encoder(**transformer),
-            "decoder": Decoder(embedding=embedding, tcm=tcm.ENABLED, **transformer),
+            "resolution": etdc.POOLER_RESOLUTION,
+            "box_geometry": etdc.BOX_GEOMETRY,
+            "sine_positions": etdc.SINE_POSITIONS,
+            "reads_objects": objects.IN_ENCODER,
+            "classifier_width": objects.CLASSIFIER_WIDTH if objects.CLASSIFIER else 0,
+            "capacity": cfg.MODEL.VOCABULARY.CAPACITY,
             "max_words": cfg.MODEL.VOCABULARY.MAX_WORDS,
             "beam_size": cfg.TEST.BEAM_SIZE,
+            "tcm": tcm.ENABLED,
             "max_neighbours": tcm.MAX_NEIGHBOURS,
             "neighbour_dropout": tcm.NEIGHBOUR_DROPOUT,
             "label_smoothing": etdc.LABEL_SMOOTHING,
         }
 
-    def encode(
+    def loss(self, regions: Regions, captions: Sequence[str]) -> dict[str, Tensor]:
+        """Return L_caption of Eq. 10, the mean cross-entropy of the words and of each end."""
+        return {"loss_caption": self._cross_entropy(self.encode(regions), captions)}
+
+    def generate(self, regions: Regions) -> tuple[list[str], Tensor]:
+        """Caption all regions of all images together."""
+        tokens, log_probability = self.search(self.encode(regions))
+        decode = self.decoder.embedding.vocabulary.decode
+        return [decode(row) for row in tokens.tolist()], log_probability
+
+    def embed(self, regions: Regions) -> Tensor:
+        """Return the encoder's input (N, 2 + O, D)."""
+        return self.merge(regions)[0]
+
+    def score_phrase(self, images: Sequence[IndexedRegions], phrase: str) -> Tensor:
+        """Teacher-force `phrase` on every region, while TCM reads the others' own captions."""
+        embedding, length = self.decoder.embedding, len(tokenize(phrase))
+        if length > self.max_words:
+            raise InputError(
+                f"The query has {length} words, and this model reads {self.max_words}."
+            )
+        device, inputs = embedding.weight.device, [image.features for image in images]
+        widest = max(tokens.shape[1] for tokens in inputs)
+        padded = torch.cat([F.pad(x, (0, 0, 0, widest - x.shape[1])) for x in inputs])
+        counts = torch.cat([torch.full((len(x), 1), x.shape[1]) for x in inputs])
+        present = None if (counts == widest).all() else (torch.arange(widest) < counts).to(device)
+        boxes = [image.boxes.to(device) for image in images]
+        encoded = self._encode_tokens(padded.to(device, torch.float32), present, boxes)
+        if self.decoder.has_tcm:
+            own = embedding.encode([text for image in images for text in image.captions], length)
+            own = F.pad(own, (0, length), value=PAD)[:, :length]
+            encoded = self.decoder.fix_neighbours(shift_right(own), encoded)
+        targets = embedding.encode([phrase], length)[:, :length]
+        logits = embedding.logits(self.decoder(shift_right(targets), encoded))
+        return log_softmax_(logits)[:, torch.arange(length, device=device), targets[0]].sum(1)
+
+    def attention_between_regions(self, regions: Regions, captions: Sequence[str]) -> Tensor:
+        """Return TCM's attention, averaged over its heads and layers."""
+        if not self.decoder.has_tcm:
+            return super().attention_between_regions(regions, captions)
+        tokens = shift_right(self.decoder.embedding.encode(captions, self.max_words))
+        return torch.stack(self.decoder.tcm_attention(tokens, self.encode(regions))).mean(0)
+
+    def encode(self, regions: Regions) -> EncodedRegions:
+        """Return all that the decoder knows of the regions before their first word."""
+        return self._encode_tokens(*self.merge(regions), regions.boxes, regions.blocked_pairs)
+
+    def search(self, encoded: EncodedRegions) -> Hypotheses:
+        """Return the best caption of each region, greedily or by a beam."""
+        count, device = len(encoded), self.decoder.embedding.weight.device
+        limits: dict[str, Any] = {"max_words": self.max_words, "device": device}
+
+        def decoding() -> CachedDecoding:
+            return CachedDecoding(self.decoder, encoded, self.max_words)
+
+        if self.beam_size == 1 or count == 0:
+            return greedy_search(decoding(), count, **limits)
+        if self.decoder.has_tcm:
+            greedy = greedy_search(decoding(), count, **limits)
+            encoded = self.decoder.fix_neighbours(shift_right(greedy.tokens), encoded)
+        return beam_search(decoding(), count, beams=self.beam_size, **limits)
+
+    def _encode_tokens(
         self,
-        maps: Tensor,
+        tokens: Tensor,
+        present: Tensor | None,
         boxes: Sequence[Tensor],
-        image_sizes: ImageSizes,
-        objects: Sequence[ObjectContext] | None = None,
-        swapped: Tensor | None = None,
-        apart: Sequence[Tensor] | None = None,
-    ) -> Regions:
-        """
-        Args:
-            maps: (B, channels, height, width)
-            boxes: for each image (R, 4).
-            objects, swapped: see `FeatureContextMerge`.
-            apart: see `Neighbourhood.of`.
-        """
-        tokens, present = self.merge(maps, boxes, image_sizes, objects, swapped)
+        blocked_pairs: Sequence[Tensor] | None = None,
+    ) -> EncodedRegions:
         neighbourhood = Neighbourhood.of(
             boxes,
             max_neighbours=self.max_neighbours,
             dropout=self.neighbour_dropout if self.training else 0.0,
-            apart=apart,
+            blocked_pairs=blocked_pairs,
         )
         return self.decoder.prepare(self.encoder(tokens, present), present, neighbourhood)
 
-    def loss(self, regions: Regions, captions: Sequence[str]) -> Tensor:
-        """L_caption of Eq. 10: the mean cross-entropy of the words and of each caption's end."""
-        if not captions:
-            # Distributed training waits for a gradient of every parameter, from every process.
-            return 0 * torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
+    def _cross_entropy(self, encoded: EncodedRegions, captions: Sequence[str]) -> Tensor:
         targets = self.decoder.embedding.encode(captions, self.max_words)
-        states = self.decoder(shift_right(targets), regions)
+        states = self.decoder(shift_right(targets), encoded)
         written = targets != PAD
         logits = self.decoder.embedding.logits(states[written])
         return F.cross_entropy(logits, targets[written], label_smoothing=self.label_smoothing)
-
-    def search(self, regions: Regions) -> Hypotheses:
-        """Caption all regions of all images together."""
-        count, words, device = len(regions), self.max_words, self.decoder.embedding.weight.device
-        if self.beam_size == 1 or count == 0:
-            return self.greedy(regions)
-        if self.decoder.has_tcm:
-            regions = self.decoder.beside(shift_right(self.greedy(regions).tokens), regions)
-        decoding = CachedDecoding(self.decoder, regions, words)
-        return beam_search(decoding, count, beams=self.beam_size, max_words=words, device=device)
-
-    def greedy(self, regions: Regions) -> Hypotheses:
-        words, device = self.max_words, self.decoder.embedding.weight.device
-        decoding = CachedDecoding(self.decoder, regions, words)
-        return greedy_search(decoding, len(regions), max_words=words, device=device)
-
-    def tcm_weights(self, regions: Regions, captions: Sequence[str]) -> Tensor:
-        """(B, L, R, R): how much each region reads each other at each word, over all layers."""
-        if not self.decoder.has_tcm:
-            raise InputError("This model has no TCM, so its regions do not attend to each other.")
-        tokens = shift_right(self.decoder.embedding.encode(captions, self.max_words))
-        return torch.stack(self.decoder.tcm_weights(tokens, regions)).mean(0)

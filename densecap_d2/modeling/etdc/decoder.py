@@ -1,4 +1,4 @@
-"""The caption decoder (Eq. 4; with TCM, Eq. 6)."""
+"""Implements the caption decoder (Eq. 4; with TCM, Eq. 6)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from .tcm import Neighbourhood, TextualContext
 
 
 @dataclass(frozen=True)
-class Regions:
-    """All that the decoder knows of N regions before their first word.
+class EncodedRegions:
+    """Holds all that the decoder knows of N regions before their first word.
 
     Attributes:
         visual: for each layer, the keys and values of the encoder's output.
@@ -31,6 +31,8 @@ class Regions:
 
 
 class DecoderLayer(nn.Module):
+    """Attends to a caption's own words, to its neighbours' words, and to the image."""
+
     def __init__(
         self, *, width: int, feedforward_width: int, heads: int, dropout: float, tcm: bool
     ) -> None:
@@ -40,13 +42,13 @@ class DecoderLayer(nn.Module):
         self.tcm = TextualContext(width, heads) if tcm else None
         if tcm:
             self.after_tcm = AddAndNorm(width, dropout)
-        self.cross_attention = MultiHeadAttention(width, heads)
+        self.cross_attention = MultiHeadAttention(width, heads, cross=True)
         self.after_cross_attention = AddAndNorm(width, dropout)
         self.feedforward = FeedForward(width, feedforward_width)
         self.after_feedforward = AddAndNorm(width, dropout)
 
     def read_own_words(self, words: Tensor, cache: KeyValueCache | None) -> Tensor:
-        """delta of Eq. 6. With a cache, `words` is the latest word alone."""
+        """Return delta of Eq. 6. With a cache, `words` is the latest word alone."""
         queries, keys, values = self.self_attention.project(words)
         if cache is not None:
             keys, values = cache.append(keys, values)
@@ -56,15 +58,15 @@ class DecoderLayer(nn.Module):
     def read_neighbours(
         self, delta: Tensor, neighbourhood: Neighbourhood, fixed: Tensor | None
     ) -> Tensor:
-        """Y of Eq. 6, with a residual and a norm as around every other sublayer."""
+        """Return Y of Eq. 6, with a residual and a norm as around every other sublayer."""
         if self.tcm is None:
             return delta
         if fixed is None:
             return self.after_tcm(self.tcm(delta, neighbourhood), delta)
-        return self.after_tcm(self.tcm.beside(delta, fixed, neighbourhood), delta)
+        return self.after_tcm(self.tcm.read_fixed(delta, fixed, neighbourhood), delta)
 
     def read_image(self, y: Tensor, visual: tuple[Tensor, ...], present: Tensor | None) -> Tensor:
-        """omega of Eq. 6, then the feed-forward network."""
+        """Return omega of Eq. 6 after the feed-forward network."""
         # A region's hypotheses become one longer row of queries, and so share its keys.
         count = len(visual[0])
         rows = y if len(y) == count else y.reshape(count, -1, y.shape[2])
@@ -76,6 +78,8 @@ class DecoderLayer(nn.Module):
 
 
 class Decoder(nn.Module):
+    """Stacks decoder layers, of which layer l reads encoder layer l."""
+
     def __init__(
         self,
         *,
@@ -105,25 +109,25 @@ class Decoder(nn.Module):
 
     def prepare(
         self, encoded: Sequence[Tensor], present: Tensor | None, neighbourhood: Neighbourhood
-    ) -> Regions:
+    ) -> EncodedRegions:
         """Project each encoder layer's output (N, 2 + O, D) once, for all words."""
         pairs = zip(self._layers, encoded, strict=True)
         visual = [layer.cross_attention.keys_and_values(tokens) for layer, tokens in pairs]
-        return Regions(visual, present, neighbourhood)
+        return EncodedRegions(visual, present, neighbourhood)
 
-    def forward(self, tokens: Tensor, regions: Regions) -> Tensor:
-        """Teacher forcing: from tokens (N, L) that begin with `START`, to states (N, L, D).
+    def forward(self, tokens: Tensor, regions: EncodedRegions) -> Tensor:
+        """Map tokens (N, L) that begin with `START` to states (N, L, D), by teacher forcing.
 
         Tokens (1, L) stand for the same words in every region.
         """
         return self.run(tokens, regions)[0]
 
-    def beside(self, tokens: Tensor, regions: Regions) -> Regions:
+    def fix_neighbours(self, tokens: Tensor, regions: EncodedRegions) -> EncodedRegions:
         """Fix what TCM reads of the other regions to the captions `tokens` (N, L)."""
         return replace(regions, fixed=self.run(tokens, regions, only_deltas=True)[1])
 
-    def tcm_weights(self, tokens: Tensor, regions: Regions) -> list[Tensor]:
-        """For each layer (B, L, R, R): how much each region reads each other at each position."""
+    def tcm_attention(self, tokens: Tensor, regions: EncodedRegions) -> list[Tensor]:
+        """Return each layer's attention between the regions at each position (B, L, R, R)."""
         pairs = zip(self._layers, self.run(tokens, regions)[1], strict=True)
         return [
             layer.tcm.weights(delta, regions.neighbourhood) for layer, delta in pairs if layer.tcm
@@ -132,12 +136,12 @@ class Decoder(nn.Module):
     def run(
         self,
         tokens: Tensor,
-        regions: Regions,
+        regions: EncodedRegions,
         caches: Sequence[KeyValueCache] | None = None,
         start: int = 0,
         only_deltas: bool = False,
     ) -> tuple[Tensor, list[Tensor]]:
-        """The states of `tokens`, which stand from position `start` on, and each layer's delta."""
+        """Return the states of `tokens`, which begin at position `start`, and each delta."""
         stop = start + tokens.shape[1]
         words = self.embedding(tokens)
         words = self.dropout(words + sine_positions(stop, words.shape[2], words.device)[start:])
@@ -154,9 +158,9 @@ class Decoder(nn.Module):
 
 
 class CachedDecoding:
-    """The decoder as `search` drives it, one word at a time."""
+    """Lets a search drive the decoder one word at a time."""
 
-    def __init__(self, decoder: Decoder, regions: Regions, max_words: int) -> None:
+    def __init__(self, decoder: Decoder, regions: EncodedRegions, max_words: int) -> None:
         self._decoder = decoder
         self._regions = regions
         self._caches = [KeyValueCache(max_words) for _ in decoder.layers]

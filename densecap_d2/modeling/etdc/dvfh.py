@@ -1,4 +1,4 @@
-"""The Dynamic Vocabulary Frequency Histogram (section III-D), and its static twin."""
+"""Implements the Dynamic Vocabulary Frequency Histogram (section III-D), and the static one."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ...errors import InputError
 from ...structures import ObjectContext
-from ...text import FIRST_WORD, Vocabulary, normalize
+from ...text import Vocabulary, normalize
 from .frequency_rules import Counts, LiteralRule, QuantileRule
 from .sampling import Sampled
 
@@ -48,7 +48,8 @@ class Resampler(nn.Module):
         warmup_steps: int = 0,
         prefer_phrases: bool = False,
     ) -> None:
-        """
+        """Set the counts aside.
+
         Args:
             max_share: of an image's regions, rounded up, that may be replaced.
             warmup_steps: in which the dynamic counts only grow, and nothing is replaced.
@@ -85,12 +86,17 @@ class Resampler(nn.Module):
             "prefer_phrases": dvfh.PREFER_PHRASES,
         }
 
-    def start(self, vocabulary: Vocabulary, training_counts: Mapping[str, int]) -> None:
-        """Begin a new run."""
-        for buffer in self.buffers():
-            buffer.zero_()
-        counts = [training_counts.get(word, 0) for word in vocabulary.words]
-        self.in_training_set[FIRST_WORD : len(vocabulary)] = torch.tensor(counts)
+    def start(
+        self, vocabulary: Vocabulary, training_counts: Mapping[str, int], *, restart: bool = True
+    ) -> None:
+        """Empty the histogram. Without `restart`, keep one that counts this same training set."""
+        counts = torch.zeros_like(self.in_training_set)
+        known = [training_counts.get(word, 0) for word in vocabulary.words]
+        counts[vocabulary.word_ids] = torch.tensor(known)
+        if restart or not counts.equal(self.in_training_set):
+            for buffer in self.buffers():
+                buffer.zero_()
+            self.in_training_set.copy_(counts)
 
     def forward(
         self,
@@ -103,10 +109,10 @@ class Resampler(nn.Module):
         resampled = list(sampled)
         if self.tally[0] >= self.warmup_steps:
             counts = (self.in_training_set if self.static else self.after).cpu().numpy()
-            rule = self.rule(counts[FIRST_WORD : len(vocabulary)])
+            rule = self.rule(counts[vocabulary.word_ids])
 
             def counts_of(text: str) -> Counts:
-                return counts[[index for index in vocabulary.encode(text) if index >= FIRST_WORD]]
+                return counts[vocabulary.known_ids(text)]
 
             images = zip(sampled, objects, truth, strict=True)
             resampled = [self._resample(*image, rule, counts_of) for image in images]
@@ -158,10 +164,8 @@ class Resampler(nn.Module):
         self, sampled: Sequence[Sampled], resampled: Sequence[Sampled], vocabulary: Vocabulary
     ) -> None:
         def histogram(images: Sequence[Sampled]) -> Tensor:
-            ids = [
-                i for image in images for text in image.captions for i in vocabulary.encode(text)
-            ]
-            words = torch.tensor([index for index in ids if index >= FIRST_WORD], dtype=torch.int64)
+            text = " ".join(caption for image in images for caption in image.captions)
+            words = torch.tensor(vocabulary.known_ids(text), dtype=torch.int64)
             return torch.bincount(words, minlength=len(self.after))
 
         replaced = [index >= 0 for image in resampled for index in image.objects]

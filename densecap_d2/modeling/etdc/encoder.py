@@ -1,4 +1,4 @@
-"""The visual encoder (Eq. 1)."""
+"""Implements the visual encoder (Eq. 1)."""
 
 from torch import Tensor, nn
 
@@ -6,6 +6,8 @@ from ...layers import AddAndNorm, FeedForward, MultiHeadAttention
 
 
 class EncoderLayer(nn.Module):
+    """Applies self-attention and a feed-forward network, each with a residual and a norm."""
+
     def __init__(self, *, width: int, feedforward_width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.attention = MultiHeadAttention(width, heads)
@@ -19,6 +21,8 @@ class EncoderLayer(nn.Module):
 
 
 class Encoder(nn.Module):
+    """Stacks encoder layers."""
+
     def __init__(
         self, *, layers: int, width: int, feedforward_width: int, heads: int, dropout: float
     ) -> None:

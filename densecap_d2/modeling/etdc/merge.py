@@ -1,4 +1,4 @@
-"""The feature-context merge module (section III-B.2, Eq. 5)."""
+"""Implements the feature-context merge module (section III-B.2, Eq. 5)."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...layers import ImageSizes, inside_images, mean_inside, sine_positions
 from ...structures import ObjectContext
+from ..caption_head import Regions
 from .region_features import RegionFeatures
 
 
@@ -19,7 +20,7 @@ class FeatureContextMerge(nn.Module):
     def __init__(
         self,
         *,
-        shape: ShapeSpec,
+        shapes: Sequence[ShapeSpec],
         resolution: int,
         width: int,
         geometry: bool,
@@ -27,7 +28,8 @@ class FeatureContextMerge(nn.Module):
         context: bool = False,
         classifier_width: int = 0,
     ) -> None:
-        """
+        """Build the projections.
+
         Args:
             sine: add sine positions. Otherwise three learned types, and order does not matter.
             context: whether there are object tokens.
@@ -35,13 +37,13 @@ class FeatureContextMerge(nn.Module):
                 from a classifier. With 0 they are pooled from our own map.
         """
         super().__init__()
-        self.stride = shape.stride
+        self.stride = shapes[-1].stride
         self.context = context
         self.from_classifier = context and classifier_width > 0
-        image_width = classifier_width if self.from_classifier else shape.channels
+        image_width = classifier_width if self.from_classifier else shapes[-1].channels
         self.image = nn.Sequential(nn.Linear(image_width, width), nn.LayerNorm(width))
         self.region = RegionFeatures(
-            shape=shape, resolution=resolution, width=width, geometry=geometry
+            shapes=shapes, resolution=resolution, width=width, geometry=geometry
         )
         self.types = None if sine else nn.Parameter(0.1 * torch.randn(3, width))
         if context:
@@ -49,40 +51,30 @@ class FeatureContextMerge(nn.Module):
             self.object_feature = nn.Linear(classifier_width or width, width)
             self.object_geometry = nn.Linear(4, width, bias=False)
 
-    def forward(
-        self,
-        maps: Tensor,
-        boxes: Sequence[Tensor],
-        image_sizes: ImageSizes,
-        objects: Sequence[ObjectContext] | None = None,
-        swapped: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor | None]:
-        """
-        Args:
-            swapped: (N,), the object whose feature stands in for each region's; -1 for none.
-
-        Returns:
-            tokens (N, 2 + O, D) for the N boxes of all images, and which of them are present
-            (N, 2 + O); None if all are.
-        """
-        image_of = torch.repeat_interleave(torch.tensor([len(some) for some in boxes]))
+    def forward(self, regions: Regions) -> tuple[Tensor, Tensor | None]:
+        """Return the tokens (N, 2 + O, D), and which are present (N, 2 + O); None if all are."""
+        boxes, sizes, objects = regions.boxes, regions.image_sizes, regions.objects
+        maps, swapped = regions.maps[-1], regions.swapped
+        image_of = torch.repeat_interleave(torch.tensor([len(per_image) for per_image in boxes]))
         image_of = image_of.to(maps.device)
         if self.from_classifier:
-            images = torch.stack(_given([some.image_feature for some in objects or ()]))
+            images = torch.stack(_given([per_image.image_feature for per_image in objects or ()]))
         else:
-            images = mean_inside(maps, inside_images(maps, self.stride, image_sizes))
+            images = mean_inside(maps, inside_images(maps, self.stride, sizes))
         tokens = [
             self.image(images)[image_of, None],
-            self.region(maps, boxes, image_sizes)[:, None],
+            self.region(regions.maps, boxes, sizes)[:, None],
         ]
         present = None
         if self.context:
             assert objects is not None, "This model was built to read objects."
-            features = self._object_features(maps, objects, image_sizes)[image_of]
-            object_boxes = pad_sequence([some.boxes for some in objects], batch_first=True)
+            features = self._object_features(regions.maps, objects, sizes)[image_of]
+            object_boxes = pad_sequence(
+                [per_image.boxes for per_image in objects], batch_first=True
+            )
             geometry = relative_geometry(torch.cat(list(boxes)), object_boxes[image_of])
             tokens.append(features + self.object_geometry(geometry))
-            counts = torch.tensor([len(some) for some in objects], device=maps.device)
+            counts = torch.tensor([len(per_image) for per_image in objects], device=maps.device)
             slots = torch.arange(features.shape[1], device=maps.device)
             present = F.pad(slots < counts[image_of, None], (2, 0), value=True)
             if swapped is not None:
@@ -97,22 +89,22 @@ class FeatureContextMerge(nn.Module):
         return merged + self.types[torch.arange(length).clamp(max=2)], present
 
     def _object_features(
-        self, maps: Tensor, objects: Sequence[ObjectContext], image_sizes: ImageSizes
+        self, maps: Sequence[Tensor], objects: Sequence[ObjectContext], image_sizes: ImageSizes
     ) -> Tensor:
-        """(B, O, D), padded."""
+        """Return the objects' projected features, padded to (B, O, D)."""
         if self.from_classifier:
-            features = torch.cat(_given([some.features for some in objects]))
+            features = torch.cat(_given([per_image.features for per_image in objects]))
         else:
-            features = self.region(maps, [some.boxes for some in objects], image_sizes)
-        projected = self.object_feature(features).split([len(some) for some in objects])
+            features = self.region(maps, [per_image.boxes for per_image in objects], image_sizes)
+        projected = self.object_feature(features).split([len(per_image) for per_image in objects])
         return pad_sequence(list(projected), batch_first=True)
 
 
 def relative_geometry(regions: Tensor, objects: Tensor) -> Tensor:
-    """G: regions (N, 4) and objects (N, O, 4) to (N, O, 4).
+    """Return G (N, O, 4) for regions (N, 4) and their objects (N, O, 4).
 
-    The object's centre, from the region's and in the region's widths and heights; then the log of
-    their ratios in width and height. asinh keeps a far object beside a tiny region in range.
+    It holds the object's offset from the region in the region's widths and heights, and the log of
+    their ratios in width and height. asinh keeps a far object of a tiny region in range.
     """
     regions = regions[:, None]
     size, object_size = ((b[..., 2:] - b[..., :2]).clamp(min=1) for b in (regions, objects))

@@ -1,45 +1,59 @@
+"""Pools a vector for each box, from one map or from a feature pyramid."""
+
 from collections.abc import Sequence
 
 import torch
 from detectron2.layers import ShapeSpec
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.structures import Boxes
 from torch import Tensor, nn
 
 from ...layers import ImageSizes, pool_regions
 
 
 class RegionFeatures(nn.Module):
-    """One vector for each box: its pooled cells, and optionally where it lies in the image."""
+    """Gives each box one vector, from its pooled cells and optionally its place in the image."""
 
     def __init__(
-        self, *, shape: ShapeSpec, resolution: int, width: int, geometry: bool, margin: float = 0.0
+        self,
+        *,
+        shapes: Sequence[ShapeSpec],
+        resolution: int,
+        width: int,
+        geometry: bool,
+        margin: float = 0.0,
     ) -> None:
-        """
+        """Build the projection.
+
         Args:
+            shapes: the maps, the finest first. Of several, a box's size picks one, as in FPN.
             margin: pool this share of the box's size more on every side.
         """
         super().__init__()
-        self.stride = shape.stride
+        self.stride = shapes[0].stride
         self.margin = margin
         self.resolution = resolution
-        self.cells = nn.Linear(resolution**2 * shape.channels, width)
+        scales = [1 / shape.stride for shape in shapes]
+        self.pyramid = ROIPooler(resolution, scales, 0, "ROIAlignV2") if len(shapes) > 1 else None
+        self.cells = nn.Linear(resolution**2 * shapes[0].channels, width)
         self.geometry = nn.Linear(6, width, bias=False) if geometry else None
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, maps: Tensor, boxes: Sequence[Tensor], image_sizes: ImageSizes) -> Tensor:
-        """
-        Args:
-            maps: (B, channels, height, width)
-            boxes: for each image (R, 4).
-
-        Returns:
-            (all boxes, width)
-        """
-        wider = [some + self.margin * (some - some.roll(2, dims=1)) for some in boxes]
-        pooled = pool_regions(maps, wider, size=self.resolution, stride=self.stride)
+    def forward(
+        self, maps: Sequence[Tensor], boxes: Sequence[Tensor], image_sizes: ImageSizes
+    ) -> Tensor:
+        """Return (N, D) for the boxes of all images, which are given as (R, 4) for each."""
+        wider = [corners + self.margin * (corners - corners.roll(2, dims=1)) for corners in boxes]
+        if self.pyramid is None:
+            pooled = pool_regions(maps[0], wider, size=self.resolution, stride=self.stride)
+        else:
+            # A box with a side below 0 has no size by which to pick a level.
+            upright = [Boxes(x.maximum(x[:, :2].repeat(1, 2))) for x in wider]
+            pooled = self.pyramid([level.float() for level in maps], upright).permute(0, 2, 3, 1)
         features = self.cells(pooled.flatten(1))
         if self.geometry is not None:
             pairs = zip(boxes, image_sizes, strict=True)
-            corners = torch.cat([some / some.new_tensor([w, h, w, h]) for some, (h, w) in pairs])
+            corners = torch.cat([x / x.new_tensor([w, h, w, h]) for x, (h, w) in pairs])
             log_size = (corners[:, 2:] - corners[:, :2]).clamp(min=1e-3).log()
             features = features + self.geometry(torch.cat([4 * corners - 2, log_size + 1], dim=1))
         return self.norm(features)

@@ -1,6 +1,8 @@
-"""From the RPN's proposals to captioned regions."""
+"""Turns the RPN's proposals into captioned regions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice, pairwise
 from typing import Any
 
 import torch
@@ -11,42 +13,47 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
 from ...errors import InputError
-from ...layers import soft_nms
+from ...layers import ImageSizes, soft_nms
 from ...structures import Captions, ObjectContext
-from .caption_head import CaptionHead
+from ..caption_head import CaptionHead, Regions, build_caption_head
 from .dvfh import Resampler
-from .sampling import loosen_replacements, sample_caption_regions, twins
+from .sampling import loosen_replacements, same_caption_pairs, sample_caption_regions
 from .second_stage import SecondStage
 
+Features = dict[str, Tensor]
 Objects = Sequence[ObjectContext] | None
 
 
 @ROI_HEADS_REGISTRY.register()
 class ETDCROIHeads(ROIHeads):
+    """Refines and suppresses the proposals, and has a `CaptionHead` caption those that remain."""
+
     @configurable
     def __init__(
         self,
         *,
-        in_feature: str,
+        in_feature: str | Sequence[str],
         caption_head: CaptionHead,
-        second_stage: SecondStage | None,
-        resampler: Resampler | None,
-        swap_features: bool,
-        captions_per_image: int,
-        caption_iou: float,
-        nms_threshold: float,
-        soft_nms_sigma: float,
-        score_threshold: float,
-        regions_per_image: int,
-        caption_score_power: float,
+        second_stage: SecondStage | None = None,
+        resampler: Resampler | None = None,
+        swap_features: bool = False,
+        captions_per_image: int = 32,
+        caption_iou: float = 0.5,
+        nms_threshold: float = 0.5,
+        soft_nms_sigma: float = 0.0,
+        score_threshold: float = 0.0,
+        regions_per_image: int = 100,
+        caption_score_power: float = 0.5,
         **sampling: Any,
     ) -> None:
-        """
+        """Join the parts. `from_config` names the config key behind each argument.
+
         Args:
+            in_feature: the name of the map that boxes are pooled from, or those of a pyramid.
             sampling: the arguments of `ROIHeads`, which samples boxes for the second stage.
         """
         super().__init__(**sampling)
-        self.in_feature = in_feature
+        self.in_features = [in_feature] if isinstance(in_feature, str) else list(in_feature)
         self.caption_head = caption_head
         self.second_stage = second_stage
         self.resampler = resampler
@@ -61,23 +68,17 @@ class ETDCROIHeads(ROIHeads):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
-        heads = cfg.MODEL.ROI_HEADS
-        if len(heads.IN_FEATURES) != 1 or heads.IN_FEATURES[0] not in input_shape:
-            raise InputError(
-                f"MODEL.ROI_HEADS.IN_FEATURES is {heads.IN_FEATURES}. "
-                f"ETDC reads exactly one of the backbone's maps: {list(input_shape)}."
-            )
-        dvfh, objects = cfg.MODEL.DVFH, cfg.MODEL.OBJECTS
+        heads, dvfh, objects = cfg.MODEL.ROI_HEADS, cfg.MODEL.DVFH, cfg.MODEL.OBJECTS
         if dvfh.ENABLED and dvfh.SWAP_FEATURES and not (objects.IN_ENCODER and objects.CLASSIFIER):
             raise InputError(
                 "MODEL.DVFH.SWAP_FEATURES needs MODEL.OBJECTS.IN_ENCODER and "
                 "MODEL.OBJECTS.CLASSIFIER, whose features it swaps in."
             )
-        shape = input_shape[heads.IN_FEATURES[0]]
+        shapes = _pyramid(heads.IN_FEATURES, input_shape)
         return super().from_config(cfg) | {
-            "in_feature": heads.IN_FEATURES[0],
-            "caption_head": CaptionHead(cfg, shape),
-            "second_stage": SecondStage(cfg, shape) if cfg.MODEL.SECOND_STAGE.ENABLED else None,
+            "in_feature": heads.IN_FEATURES,
+            "caption_head": build_caption_head(cfg, shapes),
+            "second_stage": SecondStage(cfg, shapes) if cfg.MODEL.SECOND_STAGE.ENABLED else None,
             "resampler": Resampler(cfg) if dvfh.ENABLED else None,
             "swap_features": dvfh.ENABLED and dvfh.SWAP_FEATURES,
             "captions_per_image": cfg.MODEL.ETDC.CAPTIONS_PER_IMAGE,
@@ -89,143 +90,157 @@ class ETDCROIHeads(ROIHeads):
             "caption_score_power": cfg.TEST.CAPTION_SCORE_POWER,
         }
 
+    @property
+    def needs_objects(self) -> bool:
+        """Return whether the next call needs each image's detected objects."""
+        resamples = self.resampler is not None and self.resampler.training
+        return self.caption_head.reads_objects or resamples
+
     def forward(
         self,
         images: ImageList,
-        features: dict[str, Tensor],
+        features: Features,
         proposals: list[Instances],
         targets: list[Instances] | None = None,
         objects: Objects = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
-        """In training the proposals and the losses; otherwise regions, by falling score."""
-        maps = features[self.in_feature]
+        """Return the proposals and the losses in training, and otherwise the ranked regions."""
         if self.training:
             assert targets is not None, "Training needs the true regions."
-            return proposals, self._losses(maps, proposals, targets, objects)
-        found = self._detect(maps, proposals)
-        for regions, probability in zip(found, self._caption(maps, found, objects), strict=True):
-            regions.scores = regions.scores * probability**self.caption_score_power
-        return [some[some.scores.argsort(descending=True, stable=True)] for some in found], {}
+            losses = self._caption_losses(features, proposals, targets, objects)
+            return proposals, losses | self._box_losses(features, proposals, targets)
+        detected = self.detect(features, proposals)
+        probabilities = self._caption(features, detected, objects)
+        for instances, probability in zip(detected, probabilities, strict=True):
+            instances.scores = instances.scores * probability**self.caption_score_power
+        return [x[x.scores.argsort(descending=True, stable=True)] for x in detected], {}
 
     def forward_with_given_boxes(
-        self, features: dict[str, Tensor], instances: list[Instances], objects: Objects = None
+        self, features: Features, instances: list[Instances], objects: Objects = None
     ) -> list[Instances]:
         """Add `pred_captions` to each of `pred_boxes`, which stay as they are and in their order.
 
         Where there are no `scores`, they become the captions' mean word probabilities.
         """
-        probabilities = self._caption(features[self.in_feature], instances, objects)
-        for regions, probability in zip(instances, probabilities, strict=True):
-            if not regions.has("scores"):
-                regions.scores = probability
+        probabilities = self._caption(features, instances, objects)
+        for per_image, probability in zip(instances, probabilities, strict=True):
+            if not per_image.has("scores"):
+                per_image.scores = probability
         return instances
 
-    def tcm_weights(
-        self, features: dict[str, Tensor], found: Instances, objects: Objects
-    ) -> Tensor:
-        """(L, R, R) for the captioned regions of one image."""
-        maps, boxes = features[self.in_feature], [found.pred_boxes.tensor]
-        regions = self.caption_head.encode(maps, boxes, [found.image_size], objects)
-        return self.caption_head.tcm_weights(regions, list(found.pred_captions))[0]
-
-    def index(
-        self, features: dict[str, Tensor], proposals: list[Instances], objects: Objects
-    ) -> tuple[Instances, Tensor, Tensor]:
-        """One image's regions, their input to the encoder, and their greedy captions' tokens."""
-        maps, head = features[self.in_feature], self.caption_head
-        (found,) = self._detect(maps, proposals)
-        arguments = maps, [found.pred_boxes.tensor], [found.image_size], objects
-        return found, head.merge(*arguments)[0], head.greedy(head.encode(*arguments)).tokens
-
-    def _caption_loss(
-        self, maps: Tensor, proposals: list[Instances], targets: list[Instances], objects: Objects
-    ) -> Tensor:
-        head = self.caption_head
-        sampled = [
-            sample_caption_regions(
-                truth, some.proposal_boxes, count=self.captions_per_image, min_iou=self.caption_iou
-            )
-            for truth, some in zip(targets, proposals, strict=True)
-        ]
-        swapped = apart = None
-        if self.resampler is not None:
-            sampled = self.resampler(sampled, objects, targets, head.decoder.embedding.vocabulary)
-            apart = [twins(some) for some in sampled]
-            if self.swap_features:
-                replacing = [index for some in sampled for index in some.objects]
-                swapped = torch.tensor(replacing, device=maps.device)
-            else:
-                sampled = [
-                    loosen_replacements(regions, some.proposal_boxes, min_iou=self.caption_iou)
-                    for regions, some in zip(sampled, proposals, strict=True)
-                ]
-        boxes, sizes = [some.boxes for some in sampled], [truth.image_size for truth in targets]
-        regions = head.encode(maps, boxes, sizes, objects, swapped, apart)
-        return head.loss(regions, [caption for some in sampled for caption in some.captions])
-
-    def _losses(
-        self, maps: Tensor, proposals: list[Instances], targets: list[Instances], objects: Objects
-    ) -> dict[str, Tensor]:
-        losses = {"loss_caption": self._caption_loss(maps, proposals, targets, objects)}
+    def detect(self, features: Features, proposals: list[Instances]) -> list[Instances]:
+        """Return the scored boxes that survive the second round of NMS. The RPN did the first."""
+        boxes: Sequence[Tensor] = [per_image.proposal_boxes.tensor for per_image in proposals]
+        logits: Sequence[Tensor] = [per_image.objectness_logits for per_image in proposals]
+        sizes = [per_image.image_size for per_image in proposals]
         if self.second_stage is not None:
-            plain = [
-                Instances(truth.image_size, gt_boxes=truth.gt_boxes, gt_classes=_one_class(truth))
-                for truth in targets
-            ]
-            sampled = self.label_and_sample_proposals(proposals, plain)
-            losses |= self.second_stage.losses(maps, sampled, targets)
-        return losses
-
-    def _detect(self, maps: Tensor, proposals: list[Instances]) -> list[Instances]:
-        """The second round of NMS. The RPN has done the first."""
-        boxes: Sequence[Tensor] = [some.proposal_boxes.tensor for some in proposals]
-        logits: Sequence[Tensor] = [some.objectness_logits for some in proposals]
-        sizes = [some.image_size for some in proposals]
-        if self.second_stage is not None:
-            logits, boxes = self.second_stage.refine(maps, boxes, sizes)
-        found = []
+            logits, boxes = self.second_stage.refine(self._maps(features), boxes, sizes)
+        detected = []
         for corners, logit, size in zip(boxes, logits, sizes, strict=True):
-            regions = Instances(size, pred_boxes=Boxes(corners), scores=logit.float().sigmoid())
-            regions = regions[
-                regions.pred_boxes.nonempty() & (regions.scores > self.score_threshold)
-            ]
-            found.append(self._suppress(regions))
-        return found
+            instances = Instances(size, pred_boxes=Boxes(corners), scores=logit.float().sigmoid())
+            usable = instances.pred_boxes.nonempty() & (instances.scores > self.score_threshold)
+            detected.append(self._suppress(instances[usable]))
+        return detected
 
-    def _suppress(self, regions: Instances) -> Instances:
-        boxes, threshold, count = (
-            regions.pred_boxes.tensor,
-            self.nms_threshold,
-            self.regions_per_image,
-        )
+    def regions_of(
+        self, features: Features, instances: Sequence[Instances], objects: Objects
+    ) -> Regions:
+        """Return the `pred_boxes` of the instances as the caption head takes them."""
+        boxes = [per_image.pred_boxes.tensor for per_image in instances]
+        return self._regions(features, boxes, [x.image_size for x in instances], objects)
+
+    def _regions(
+        self, features: Features, boxes: Sequence[Tensor], sizes: ImageSizes, objects: Objects
+    ) -> Regions:
+        return Regions(self._maps(features), boxes, sizes, objects)
+
+    def _maps(self, features: Features) -> list[Tensor]:
+        return [features[name] for name in self.in_features]
+
+    def _caption_losses(
+        self,
+        features: Features,
+        proposals: list[Instances],
+        targets: list[Instances],
+        objects: Objects,
+    ) -> dict[str, Tensor]:
+        head, min_iou = self.caption_head, self.caption_iou
+        candidates = [per_image.proposal_boxes for per_image in proposals]
+        sampled = [
+            sample_caption_regions(*pair, count=self.captions_per_image, min_iou=min_iou)
+            for pair in zip(targets, candidates, strict=True)
+        ]
+        swapped = blocked_pairs = None
+        if self.resampler is not None and self.resampler.training:
+            sampled = self.resampler(sampled, objects, targets, head.vocabulary)
+            blocked_pairs = [same_caption_pairs(per_image) for per_image in sampled]
+            if self.swap_features:
+                replacing = [index for per_image in sampled for index in per_image.objects]
+                swapped = torch.tensor(replacing, device=candidates[0].device)
+            else:
+                pairs = zip(sampled, candidates, strict=True)
+                sampled = [loosen_replacements(*pair, min_iou=min_iou) for pair in pairs]
+        boxes, sizes = [x.boxes for x in sampled], [truth.image_size for truth in targets]
+        if captions := [caption for per_image in sampled for caption in per_image.captions]:
+            regions = self._regions(features, boxes, sizes, objects)
+            return head.loss(
+                replace(regions, swapped=swapped, blocked_pairs=blocked_pairs), captions
+            )
+        # Distributed training waits for a gradient of every weight, from every process.
+        return {"loss_caption": 0 * torch.stack([w.sum() for w in head.parameters()]).sum()}
+
+    def _box_losses(
+        self, features: Features, proposals: list[Instances], targets: list[Instances]
+    ) -> dict[str, Tensor]:
+        if self.second_stage is None:
+            return {}
+        plain = [
+            Instances(x.image_size, gt_boxes=x.gt_boxes, gt_classes=_one_class(x.gt_boxes))
+            for x in targets
+        ]
+        sampled = self.label_and_sample_proposals(proposals, plain)
+        return self.second_stage.losses(self._maps(features), sampled, targets)
+
+    def _suppress(self, instances: Instances) -> Instances:
+        boxes, scores = instances.pred_boxes.tensor, instances.scores
+        threshold, count = self.nms_threshold, self.regions_per_image
         if self.soft_nms_sigma <= 0:
-            return regions[nms(boxes, regions.scores, threshold)[:count]]
+            return instances[nms(boxes, scores, threshold)[:count]]
         kept, scores = soft_nms(
-            boxes, regions.scores, sigma=self.soft_nms_sigma, threshold=threshold, count=count
+            boxes, scores, sigma=self.soft_nms_sigma, threshold=threshold, count=count
         )
-        regions = regions[kept]
-        regions.scores = scores
-        return regions[scores > self.score_threshold]
+        instances = instances[kept]
+        instances.scores = scores
+        return instances[scores > self.score_threshold]
 
     def _caption(
-        self, maps: Tensor, instances: list[Instances], objects: Objects
+        self, features: Features, instances: list[Instances], objects: Objects
     ) -> Sequence[Tensor]:
         """Set `pred_captions`, and return each image's mean word probabilities (R,)."""
-        boxes = [some.pred_boxes.tensor for some in instances]
-        sizes = [some.image_size for some in instances]
-        found = self.caption_head.search(self.caption_head.encode(maps, boxes, sizes, objects))
-        vocabulary = self.caption_head.decoder.embedding.vocabulary
-        counts = [len(some) for some in boxes]
-        for regions, tokens in zip(instances, found.tokens.cpu().split(counts), strict=True):
-            regions.pred_captions = Captions(
-                map(vocabulary.decode, tokens.tolist()), vocabulary.words
-            )
-            if not regions.has("pred_classes"):
-                regions.pred_classes = _one_class(regions)
-        return found.log_probability.exp().split(counts)
+        head = self.caption_head
+        captions, log_probability = head.generate(self.regions_of(features, instances, objects))
+        remaining, words = iter(captions), head.vocabulary.words if head.vocabulary else None
+        for per_image in instances:
+            per_image.pred_captions = Captions(islice(remaining, len(per_image)), words)
+            if not per_image.has("pred_classes"):
+                per_image.pred_classes = _one_class(per_image.pred_boxes)
+        return log_probability.exp().split([len(per_image) for per_image in instances])
 
 
-def _one_class(regions: Instances) -> Tensor:
-    """Regions have no classes, but detectron2's samplers and evaluators ask for them."""
-    boxes = regions.gt_boxes if regions.has("gt_boxes") else regions.pred_boxes
-    return torch.zeros(len(regions), dtype=torch.long, device=boxes.device)
+def _pyramid(names: Sequence[str], available: dict[str, ShapeSpec]) -> list[ShapeSpec]:
+    """Return the shapes of `names`, if they are one map or the levels of a pyramid in order."""
+    shapes = [available[name] for name in names if name in available]
+    in_order = all(
+        (b.channels, b.stride) == (a.channels, 2 * a.stride) for a, b in pairwise(shapes)
+    )
+    if not (0 < len(shapes) == len(names) and in_order):
+        raise InputError(
+            f"MODEL.ROI_HEADS.IN_FEATURES is {list(names)}. Name one of the backbone's maps "
+            f"{list(available)}, or several of one width whose strides double in turn."
+        )
+    return shapes
+
+
+def _one_class(boxes: Boxes) -> Tensor:
+    """Return class 0 for each box, since detectron2's samplers and evaluators ask for classes."""
+    return torch.zeros(len(boxes), dtype=torch.long, device=boxes.device)

@@ -1,3 +1,5 @@
+"""Chooses the regions that a training step captions."""
+
 from typing import NamedTuple
 
 import torch
@@ -6,7 +8,7 @@ from torch import Tensor
 
 
 class Sampled(NamedTuple):
-    """The regions of one image that a step trains on.
+    """Holds the regions of one image that a step trains on.
 
     Attributes:
         boxes: (R, 4)
@@ -34,15 +36,15 @@ def sample_caption_regions(
 
 
 def loosen_replacements(sampled: Sampled, proposals: Boxes, *, min_iou: float) -> Sampled:
-    """Draw the objects' boxes as all others are drawn. Or a tight box would mean a rare word."""
+    """Draw the objects' boxes as all others are drawn, so that a tight box betrays nothing."""
     boxes, replaced = sampled.boxes.clone(), [index >= 0 for index in sampled.objects]
     if any(replaced):
         boxes[replaced] = _draw_boxes(Boxes(boxes[replaced]), proposals, min_iou)
     return sampled._replace(boxes=boxes)
 
 
-def twins(sampled: Sampled) -> Tensor:
-    """(R, R): the pairs with one caption that re-sampling has made.
+def same_caption_pairs(sampled: Sampled) -> Tensor:
+    """Return (R, R), true for the pairs to which re-sampling has given one caption.
 
     If TCM let them read each other, a neighbour with the same words would mean a rare word.
     """

@@ -1,4 +1,4 @@
-"""A second look at the RPN's boxes, which the paper does not take."""
+"""Takes a second look at the RPN's boxes, which the paper does not take."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,20 +25,22 @@ _REFINED_FOREGROUND_IOU = 0.5  # as in Cascade R-CNN, a later pass asks more of 
 
 
 class SecondStage(nn.Module):
+    """Scores and refines boxes, in one pass or in several with the same weights."""
+
     @configurable
     def __init__(
         self,
         *,
-        shape: ShapeSpec,
-        resolution: int,
-        width: int,
-        box_weights: Sequence[float],
+        shapes: Sequence[ShapeSpec],
+        resolution: int = 5,
+        width: int = 512,
+        box_weights: Sequence[float] = (10.0, 10.0, 5.0, 5.0),
         passes: int = 1,
         train_passes: int = 1,
     ) -> None:
         super().__init__()
         self.features = RegionFeatures(
-            shape=shape, resolution=resolution, width=width, geometry=True, margin=_MARGIN
+            shapes=shapes, resolution=resolution, width=width, geometry=True, margin=_MARGIN
         )
         self.passes = passes
         self.train_passes = train_passes
@@ -49,9 +51,9 @@ class SecondStage(nn.Module):
         self.transform = Box2BoxTransform(weights=tuple(box_weights))
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, shape: ShapeSpec) -> dict[str, Any]:
+    def from_config(cls, cfg: CfgNode, shapes: Sequence[ShapeSpec]) -> dict[str, Any]:
         return {
-            "shape": shape,
+            "shapes": shapes,
             "resolution": cfg.MODEL.SECOND_STAGE.POOLER_RESOLUTION,
             "width": cfg.MODEL.SECOND_STAGE.WIDTH,
             "box_weights": cfg.MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS,
@@ -60,33 +62,37 @@ class SecondStage(nn.Module):
         }
 
     def forward(
-        self, maps: Tensor, boxes: Sequence[Tensor], image_sizes: ImageSizes
+        self, maps: Sequence[Tensor], boxes: Sequence[Tensor], image_sizes: ImageSizes
     ) -> tuple[Tensor, Tensor]:
-        """For the boxes of all images: score logits (N,) and refined boxes (N, 4)."""
+        """Return the score logits (N,) and the refined boxes (N, 4) of all images' boxes."""
         predicted = self.predictor(self.hidden(self.features(maps, boxes, image_sizes))).float()
         refined = self.transform.apply_deltas(predicted[:, 1:], torch.cat(list(boxes)))
         return predicted[:, 0], refined
 
     def refine(
-        self, maps: Tensor, boxes: Sequence[Tensor], image_sizes: ImageSizes
+        self, maps: Sequence[Tensor], boxes: Sequence[Tensor], image_sizes: ImageSizes
     ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        """Each image's logits and boxes after all passes, in which a region's boxes converge."""
-        counts = [len(some) for some in boxes]
+        """Return each image's logits and boxes after all passes."""
+        counts = [len(per_image) for per_image in boxes]
         for _ in range(max(self.passes, 1)):
             logits, refined = self(maps, boxes, image_sizes)
             boxes = _clipped(refined.split(counts), image_sizes)
         return logits.split(counts), boxes
 
     def losses(
-        self, maps: Tensor, sampled: Sequence[Instances], truth: Sequence[Instances]
+        self, maps: Sequence[Tensor], sampled: Sequence[Instances], truth: Sequence[Instances]
     ) -> dict[str, Tensor]:
-        """
+        """Return the losses of the scores and of the boxes.
+
         Args:
             sampled: from `ROIHeads.label_and_sample_proposals`; class 0 is the foreground.
         """
-        boxes = [some.proposal_boxes.tensor for some in sampled]
-        counts, sizes = [len(some) for some in boxes], [some.image_size for some in sampled]
-        foreground = torch.cat([some.gt_classes for some in sampled]) == 0
+        boxes = [per_image.proposal_boxes.tensor for per_image in sampled]
+        counts, sizes = (
+            [len(per_image) for per_image in boxes],
+            [per_image.image_size for per_image in sampled],
+        )
+        foreground = torch.cat([per_image.gt_classes for per_image in sampled]) == 0
         matched = torch.cat(
             [(s.gt_boxes if s.has("gt_boxes") else s.proposal_boxes).tensor for s in sampled]
         )
@@ -112,17 +118,17 @@ class SecondStage(nn.Module):
 
 def _clipped(boxes: Sequence[Tensor], image_sizes: ImageSizes) -> list[Tensor]:
     return [
-        some.clamp(min=0).minimum(some.new_tensor([width, height, width, height]))
-        for some, (height, width) in zip(boxes, image_sizes, strict=True)
+        per_image.clamp(min=0).minimum(per_image.new_tensor([width, height, width, height]))
+        for per_image, (height, width) in zip(boxes, image_sizes, strict=True)
     ]
 
 
 def _closest(boxes: Sequence[Tensor], truth: Sequence[Instances]) -> tuple[Tensor, Tensor]:
-    """For the boxes of all images: the highest IoU with a true box (N,), and that box (N, 4)."""
+    """Return each box's highest IoU with a true box (N,), and that true box (N, 4)."""
     overlaps, closest = [], []
-    for some, true in zip(boxes, truth, strict=True):
+    for per_image, true in zip(boxes, truth, strict=True):
         candidates = F.pad(true.gt_boxes.tensor, (0, 0, 0, 1))  # an image may have no true box
-        best, index = pairwise_iou(Boxes(some), Boxes(candidates)).max(1)
+        best, index = pairwise_iou(Boxes(per_image), Boxes(candidates)).max(1)
         overlaps.append(best)
         closest.append(candidates[index])
     return torch.cat(overlaps), torch.cat(closest)

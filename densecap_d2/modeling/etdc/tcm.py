@@ -1,4 +1,4 @@
-"""The Textual Context Module (Eq. 6 and 7)."""
+"""Implements the Textual Context Module (Eq. 6 and 7)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from ...layers import MultiHeadAttention
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """Who may read whom among the N regions of a batch.
+    """Says which may read which among the N regions of a batch.
 
     The decoder works on (N, ...), which has no padding rows. Only TCM needs (B, R, ...).
 
@@ -34,22 +34,23 @@ class Neighbourhood:
         *,
         max_neighbours: int = 0,
         dropout: float = 0.0,
-        apart: Sequence[Tensor] | None = None,
+        blocked_pairs: Sequence[Tensor] | None = None,
     ) -> "Neighbourhood":
-        """
+        """Return the neighbourhood of a batch's boxes.
+
         Args:
             boxes: for each image (R, 4).
             max_neighbours: how many other regions each one reads, the nearest first. 0: all.
             dropout: the chance that a neighbour is hidden.
-            apart: for each image (R, R), the pairs that may not read each other.
+            blocked_pairs: for each image (R, R), the pairs that may not read each other.
         """
         corners = pad_sequence(list(boxes), batch_first=True).float()
         size, device = corners.shape[1], corners.device
-        counts = torch.tensor([len(some) for some in boxes], device=device)
+        counts = torch.tensor([len(per_image) for per_image in boxes], device=device)
         real = torch.arange(size, device=device) < counts[:, None]
         itself = torch.eye(size, dtype=torch.bool, device=device)
         others = real[:, :, None] & real[:, None] & ~itself
-        for image, pairs in zip(others, apart or (), strict=False):
+        for image, pairs in zip(others, blocked_pairs or (), strict=False):
             image[: len(pairs), : len(pairs)] &= ~pairs.to(device)
         if 0 < max_neighbours < size - 1:
             distance = torch.cdist(corners, corners, p=1).masked_fill(~others, float("inf"))
@@ -61,11 +62,11 @@ class Neighbourhood:
         return cls(rows, real.flatten().nonzero()[:, 0], others | itself)
 
     def by_image(self, regions: Tensor) -> Tensor:
-        """(N, ...) to (B, R, ...)."""
+        """Map (N, ...) to (B, R, ...)."""
         return regions.index_select(0, self.rows.flatten()).unflatten(0, tuple(self.rows.shape))
 
     def by_region(self, images: Tensor) -> Tensor:
-        """(B, R, ...) to (N, ...)."""
+        """Map (B, R, ...) to (N, ...)."""
         return images.flatten(0, 1).index_select(0, self.places)
 
 
@@ -77,23 +78,17 @@ class TextualContext(nn.Module):
         self.attention = MultiHeadAttention(width, heads)
 
     def forward(self, words: Tensor, neighbourhood: Neighbourhood) -> Tensor:
-        """
-        Args:
-            words: (N, L, D), after causal self-attention.
-
-        Returns:
-            (N, L, D)
-        """
+        """Map words (N, L, D), taken after causal self-attention, to (N, L, D)."""
         queries, keys, values = self._by_position(words, neighbourhood)
         attended = self._softmax(queries, keys, neighbourhood) @ values
         return self._merge(attended, neighbourhood)
 
     def weights(self, words: Tensor, neighbourhood: Neighbourhood) -> Tensor:
-        """(B, L, R, R): how much each region reads each other, averaged over the heads."""
+        """Return the attention between regions (B, L, R, R), averaged over the heads."""
         queries, keys, _ = self._by_position(words, neighbourhood)
         return self._softmax(queries, keys, neighbourhood).mean(2)
 
-    def beside(self, words: Tensor, fixed: Tensor, neighbourhood: Neighbourhood) -> Tensor:
+    def read_fixed(self, words: Tensor, fixed: Tensor, neighbourhood: Neighbourhood) -> Tensor:
         """Let K hypotheses of each region read the other regions' fixed captions, and themselves.
 
         A hypothesis sees neither its siblings nor its own region's fixed caption.
@@ -122,7 +117,7 @@ class TextualContext(nn.Module):
         return merged.unflatten(1, (length, -1)).transpose(1, 2).flatten(0, 1)
 
     def _by_position(self, words: Tensor, neighbourhood: Neighbourhood) -> tuple[Tensor, ...]:
-        """Queries, keys and values, each (B, L, heads, R, D / heads): regions are the sequence."""
+        """Return queries, keys and values (B, L, heads, R, D / heads), as sequences of regions."""
         projected = neighbourhood.by_image(self.attention.qkv(words))
         split = projected.unflatten(3, (3, self.attention.heads, -1))
         return split.permute(3, 0, 2, 4, 1, 5).unbind()

@@ -1,5 +1,6 @@
-"""What every captioner does: normalise images, run a backbone, and vouch for its weights."""
+"""Holds what every captioner does: it normalises images, runs a backbone and checks its weights."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -9,35 +10,27 @@ from detectron2.modeling import Backbone, build_backbone
 from detectron2.structures import ImageList
 from torch import Tensor, nn
 
+from ...config.settings import Settings, weight_settings
 from ...errors import WeightsError
-from ...layers import speed_up_layers
+from ...text import Vocabulary
 from ..backbone import BackboneOnTrunk
-from ..public_trunk import fetch_public_trunks
-from ..weight_check import WeightCheck, settings_of
+from ..weight_check import WeightCheck
 from ..word_embedding import WordEmbedding
 
-Part = TypeVar("Part")
+logger = logging.getLogger(__name__)
 
-_SETTINGS = (
-    "INPUT.FORMAT",
-    "MODEL.META_ARCHITECTURE",
-    "MODEL.PIXEL_MEAN",
-    "MODEL.PIXEL_STD",
-    "MODEL.BACKBONE.NAME",
-    "MODEL.TRUNK.NAME",
-    "MODEL.RESNETS.DEPTH",
-    "MODEL.RESNETS.STRIDE_IN_1X1",
-    "MODEL.RESNETS.OUT_FEATURES",
-    "MODEL.SMALL_RESNET_WIDTHS",
-    "MODEL.TIMM.NAME",
-    "MODEL.TIMM.OUT_INDICES",
-    "MODEL.FUSION",
-    "MODEL.ACN",
-    "MODEL.VOCABULARY.CAPACITY",
+Part = TypeVar("Part")
+Inputs = Sequence[Mapping[str, Any]]
+
+_HOW_TO_PREPARE = (
+    "call densecap_d2.prepare_for_training(model, cfg) after loading its weights, or use "
+    "densecap_d2.CaptionTrainer"
 )
 
 
 class Captioner(nn.Module):
+    """Is the base of the dense and of the whole-image captioner."""
+
     pixel_mean: Tensor
     pixel_std: Tensor
 
@@ -47,27 +40,23 @@ class Captioner(nn.Module):
         backbone: Backbone,
         pixel_mean: Sequence[float],
         pixel_std: Sequence[float],
-        settings: Mapping[str, Any] | None = None,
+        settings: Settings | None = None,
     ) -> None:
-        """
-        Args:
-            settings: config values that a checkpoint must share with this model.
-        """
+        """Hold the backbone. `settings` are config values that a checkpoint must share."""
         super().__init__()
         self.backbone = backbone
-        speed_up_layers(backbone)
         self.weight_check = WeightCheck(self, settings or {})
-        self._register_load_state_dict_pre_hook(fetch_public_trunks, with_module=True)
+        self._is_prepared = False
         for name, values in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):
-            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+            self.register_buffer(name, torch.tensor(list(values)).view(-1, 1, 1), persistent=False)
 
-    @staticmethod
-    def common_arguments(cfg: CfgNode, settings: Iterable[str]) -> dict[str, Any]:
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         return {
             "backbone": build_backbone(cfg),
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
-            "settings": settings_of(cfg, [*_SETTINGS, *settings]),
+            "settings": weight_settings(cfg),
         }
 
     @property
@@ -76,14 +65,28 @@ class Captioner(nn.Module):
 
     @property
     def embedding(self) -> WordEmbedding:
-        """The vocabulary and its vectors."""
+        """Return the word vectors of a model that has them."""
         return self.parts(WordEmbedding)[0]
 
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """Return the words that the model knows, or None if it has no fixed list of them."""
+        raise NotImplementedError
+
+    def add_words(self, words: Iterable[str]) -> None:
+        """Add the new ones among `words` to the vocabulary, which readies the model to train."""
+        self._is_prepared = True
+
+    def losses(self, batched_inputs: Inputs) -> dict[str, Tensor]:
+        """Return the losses of a batch. In evaluation mode they leave the model as it is."""
+        raise NotImplementedError
+
     def parts(self, kind: type[Part]) -> list[Part]:
+        """Return the submodules of one type."""
         return [part for part in self.modules() if isinstance(part, kind)]
 
-    def see(self, inputs: Sequence[Mapping[str, Any]]) -> tuple[ImageList, dict[str, Tensor]]:
-        """The padded batch of images, and the backbone's maps."""
+    def extract_features(self, inputs: Inputs) -> tuple[ImageList, dict[str, Tensor]]:
+        """Return the padded batch of images, and the backbone's maps."""
         self._check_weights()
         pixels = [(x["image"].to(self.device) - self.pixel_mean) / self.pixel_std for x in inputs]
         images = ImageList.from_tensors(pixels, self.backbone.size_divisibility)
@@ -96,8 +99,15 @@ class Captioner(nn.Module):
             self.weight_check.accept()
         elif self.weight_check.loaded:
             self.weight_check.require_complete()
-        if not self.embedding.vocabulary.words:
+        if self.vocabulary is not None and not self.vocabulary.words:
             raise WeightsError(
                 "The model has no vocabulary. To predict, set MODEL.WEIGHTS to a trained "
-                "checkpoint. To train, use densecap_d2.CaptionTrainer, which builds one."
+                f"checkpoint. To train, {_HOW_TO_PREPARE}."
             )
+        if self.training and self.weight_check.loaded and not self._is_prepared:
+            logger.warning(
+                "The model was not prepared for training, so it cannot learn any new word. "
+                "To prepare it, %s.",
+                _HOW_TO_PREPARE,
+            )
+            self._is_prepared = True  # Once is enough.

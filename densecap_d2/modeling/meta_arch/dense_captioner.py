@@ -1,4 +1,6 @@
-from collections.abc import Mapping, Sequence
+"""Defines the model that finds an image's regions and captions each."""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,37 +10,18 @@ from detectron2.modeling.proposal_generator import RPN
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
-from ...layers import speed_up_layers
+from ...errors import InputError
 from ...structures import ObjectContext
+from ...text import Vocabulary
+from ..caption_head import IndexedRegions
 from ..etdc import ETDCROIHeads
-from ..etdc.phrase_scores import IndexedRegions
 from ..objects import ObjectExtractor
-from .captioner import Captioner
-
-_SETTINGS = (
-    "MODEL.ANCHOR_GENERATOR.SIZES",
-    "MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS",
-    "MODEL.ETDC.WIDTH",
-    "MODEL.ETDC.FEEDFORWARD_WIDTH",
-    "MODEL.ETDC.HEADS",
-    "MODEL.ETDC.LAYERS",
-    "MODEL.ETDC.SINE_POSITIONS",
-    "MODEL.ETDC.BOX_GEOMETRY",
-    "MODEL.ETDC.POOLER_RESOLUTION",
-    "MODEL.TCM.ENABLED",
-    "MODEL.OBJECTS.IN_ENCODER",
-    "MODEL.OBJECTS.CLASSIFIER",
-    "MODEL.SECOND_STAGE.ENABLED",
-    "MODEL.SECOND_STAGE.WIDTH",
-    "MODEL.SECOND_STAGE.POOLER_RESOLUTION",
-)
-
-Inputs = Sequence[Mapping[str, Any]]
+from .captioner import Captioner, Inputs
 
 
 @META_ARCH_REGISTRY.register()
 class DenseCaptioner(Captioner):
-    """A backbone, detectron2's RPN and ETDC's heads. It is called as `GeneralizedRCNN` is."""
+    """Joins a backbone, detectron2's RPN and ETDC's heads. It is called as `GeneralizedRCNN` is."""
 
     @configurable
     def __init__(
@@ -49,13 +32,14 @@ class DenseCaptioner(Captioner):
         extractor: ObjectExtractor | None = None,
         **common: Any,
     ) -> None:
-        """
+        """Join the parts.
+
         Args:
             extractor: finds the objects of an input that brings none, if the model needs them.
+            common: the arguments of `Captioner`.
         """
         super().__init__(**common)
         self.proposal_generator = proposal_generator
-        speed_up_layers(proposal_generator)
         if isinstance(proposal_generator, RPN):
             proposal_generator.rpn_head.register_forward_hook(_in_float32)
         self.roi_heads = roi_heads
@@ -63,7 +47,7 @@ class DenseCaptioner(Captioner):
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        common = cls.common_arguments(cfg, _SETTINGS)
+        common = super().from_config(cfg)
         shapes = common["backbone"].output_shape()
         return common | {
             "proposal_generator": build_proposal_generator(cfg, shapes),
@@ -71,95 +55,121 @@ class DenseCaptioner(Captioner):
             "extractor": ObjectExtractor.from_config(cfg),
         }
 
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        return self.roi_heads.caption_head.vocabulary
+
+    def add_words(self, words: Iterable[str]) -> None:
+        self.roi_heads.caption_head.add_words(words)
+        super().add_words(words)
+
     def forward(self, batched_inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Instances]]:
-        """In training the losses of Eq. 10 and of the second stage; otherwise `inference`.
+        """Return the `losses` in training, and otherwise the result of `inference`.
 
         Args:
             batched_inputs: for each image "image" (3, height, width); in training "instances"
                 with `gt_boxes` and `gt_captions`; optionally its "objects", and the "height" and
                 "width" that the output's boxes refer to.
         """
-        if not self.training:
-            return self.inference(batched_inputs)
-        images, features = self.see(batched_inputs)
+        return self.losses(batched_inputs) if self.training else self.inference(batched_inputs)
+
+    def losses(self, batched_inputs: Inputs) -> dict[str, Tensor]:
+        """Return the losses of Eq. 10, and those of the second stage."""
+        if not all("instances" in x and x["instances"].has("gt_captions") for x in batched_inputs):
+            raise InputError(
+                "The inputs have no gt_captions, which detectron2's own mapper drops. Build the "
+                "loader with mapper=densecap_d2.CaptionMapper(cfg, is_train=True)."
+            )
+        images, features = self.extract_features(batched_inputs)
         truth = [x["instances"].to(self.device) for x in batched_inputs]
-        proposals, rpn_losses = self.proposal_generator(images, features, truth)
-        _, losses = self.roi_heads(
-            images, features, proposals, truth, self._objects(batched_inputs)
-        )
-        return dict(rpn_losses | losses)
+        objects, rpn, heads = self._objects(batched_inputs), self.proposal_generator, self.roi_heads
+        # These two return losses only in training mode. Their layers keep the mode that they have.
+        modes = rpn.training, heads.training
+        rpn.training = heads.training = True
+        try:
+            proposals, rpn_losses = rpn(images, features, truth)
+            return dict(rpn_losses | heads(images, features, proposals, truth, objects)[1])
+        finally:
+            rpn.training, heads.training = modes
 
     @torch.no_grad()
     def inference(
         self, batched_inputs: Inputs, detected_instances: Sequence[Instances] | None = None
     ) -> list[dict[str, Instances]]:
-        """
+        """Return each image's {"instances": `pred_boxes`, `scores`, `pred_captions`, ...}.
+
         Args:
             detected_instances: `pred_boxes` to caption in place of the model's own, in the pixels
-                of their `image_size`. None is moved, dropped or put in another order.
-
-        Returns:
-            for each image {"instances": `pred_boxes`, `scores`, `pred_classes`, `pred_captions`}.
+                of their `image_size`. None is moved, dropped or put in another order, and their
+                other fields are kept.
         """
         assert not self.training, "Call model.eval() first."
-        images, features = self.see(batched_inputs)
+        images, features = self.extract_features(batched_inputs)
         objects = self._objects(batched_inputs)
         if detected_instances is None:
-            found = self._find(images, features, objects)
-            return [
-                {"instances": _output(*pair)} for pair in zip(found, batched_inputs, strict=True)
-            ]
+            pairs = zip(self._predict(images, features, objects), batched_inputs, strict=True)
+            return [{"instances": _postprocess(*pair)} for pair in pairs]
 
-        given = [some.to(self.device) for some in detected_instances]  # copies
-        seen = [_resized(*pair) for pair in zip(given, images.image_sizes, strict=True)]
-        captioned = self.roi_heads.forward_with_given_boxes(features, seen, objects)
-        for regions, new in zip(given, captioned, strict=True):
+        given = [instances.to(self.device) for instances in detected_instances]  # These are copies.
+        scaled = [_resized(*pair) for pair in zip(given, images.image_sizes, strict=True)]
+        captioned = self.roi_heads.forward_with_given_boxes(features, scaled, objects)
+        for instances, new in zip(given, captioned, strict=True):
             for name in ("pred_captions", "pred_classes", "scores"):
-                regions.set(name, new.get(name))
+                instances.set(name, new.get(name))
         pairs = zip(given, batched_inputs, strict=True)
-        return [{"instances": _resized(regions, _output_size(x))} for regions, x in pairs]
+        return [{"instances": _resized(instances, _output_size(x))} for instances, x in pairs]
 
     @torch.no_grad()
     def explain(self, image: Mapping[str, Any]) -> tuple[Instances, Tensor]:
-        """One input's regions, and how much each read each other at each word (L, R, R)."""
-        images, features = self.see([image])
-        objects = self._objects([image])
-        (found,) = self._find(images, features, objects)
-        return _output(found, image), self.roi_heads.tcm_weights(features, found, objects)
+        """Return one input's regions, and their attention to each other at each word (L, R, R)."""
+        images, features = self.extract_features([image])
+        objects, heads = self._objects([image]), self.roi_heads
+        (instances,) = self._predict(images, features, objects)
+        regions = heads.regions_of(features, [instances], objects)
+        attention = heads.caption_head.attention_between_regions(
+            regions, list(instances.pred_captions)
+        )
+        return _postprocess(instances, image), attention[0]
 
     @torch.no_grad()
     def index(self, image: Mapping[str, Any]) -> IndexedRegions:
-        """One input's regions, in the form in which any phrase can be scored on them later."""
-        images, features = self.see([image])
-        proposals, _ = self.proposal_generator(images, features, None)
-        found, tokens, captions = self.roi_heads.index(features, proposals, self._objects([image]))
-        boxes = _output(found, image).pred_boxes.tensor
-        parts = boxes, found.scores, tokens.half(), captions.int()
-        return IndexedRegions(*(part.cpu().contiguous() for part in parts))
+        """Return one input's regions in a form that can be searched without the image."""
+        images, features = self.extract_features([image])
+        heads = self.roi_heads
+        (instances,) = heads.detect(features, self.proposal_generator(images, features, None)[0])
+        regions = heads.regions_of(features, [instances], self._objects([image]))
+        embedded = heads.caption_head.embed(regions) if regions.vectors is None else regions.vectors
+        return IndexedRegions(
+            boxes=_postprocess(instances, image).pred_boxes.tensor.cpu(),
+            scores=instances.scores.cpu(),
+            features=embedded.half().cpu(),
+            captions=heads.caption_head.generate(regions)[0],
+        )
 
-    def _find(
+    def _predict(
         self, images: ImageList, features: dict[str, Tensor], objects: list[ObjectContext] | None
     ) -> list[Instances]:
         proposals, _ = self.proposal_generator(images, features, None)
         return list(self.roi_heads(images, features, proposals, objects=objects)[0])
 
     def _objects(self, inputs: Inputs) -> list[ObjectContext] | None:
-        heads = self.roi_heads
-        merge = heads.caption_head.merge
-        if not (merge.context or (self.training and heads.resampler is not None)):
+        if not self.roi_heads.needs_objects:
             return None
-        objects = []
+        objects, extractor = [], self.extractor
+        classifies = (
+            self.roi_heads.caption_head.reads_objects and extractor and extractor.classifies
+        )
         for x in inputs:
             given = x.get("objects")
-            if given is None or (merge.from_classifier and given.features is None):
-                assert self.extractor is not None, "Without an extractor, inputs need objects."
-                given = self.extractor(x["image"], given)
+            if given is None or (classifies and given.features is None):
+                assert extractor is not None, "Without an extractor, inputs need objects."
+                given = extractor(x["image"], given)
             objects.append(given.to(self.device))
         return objects
 
 
 def _in_float32(head: nn.Module, maps: Any, outputs: Any) -> list[list[Tensor]]:
-    """Under autocast a CPU has no kernel for the NMS in detectron2's RPN."""
+    """Undo autocast on the RPN's outputs, since a CPU has no NMS in lower precision."""
     return [[level.float() for level in part] for part in outputs]
 
 
@@ -168,15 +178,15 @@ def _output_size(image: Mapping[str, Any]) -> tuple[int, int]:
     return image.get("height", height), image.get("width", width)
 
 
-def _output(found: Instances, image: Mapping[str, Any]) -> Instances:
-    found = _resized(found, _output_size(image))
-    found.pred_boxes.clip(found.image_size)  # scaling can round a corner to just outside
-    return found
+def _postprocess(instances: Instances, image: Mapping[str, Any]) -> Instances:
+    instances = _resized(instances, _output_size(image))
+    instances.pred_boxes.clip(instances.image_size)  # Scaling can round a corner to just outside.
+    return instances
 
 
-def _resized(regions: Instances, size: tuple[int, int]) -> Instances:
-    """A copy of `regions` for the same image at another size."""
-    copy = Instances(size, **regions.get_fields())
-    copy.pred_boxes = regions.pred_boxes.clone()
-    copy.pred_boxes.scale(size[1] / regions.image_size[1], size[0] / regions.image_size[0])
+def _resized(instances: Instances, size: tuple[int, int]) -> Instances:
+    """Return a copy of `instances` for the same image at another size."""
+    copy = Instances(size, **instances.get_fields())
+    copy.pred_boxes = instances.pred_boxes.clone()
+    copy.pred_boxes.scale(size[1] / instances.image_size[1], size[0] / instances.image_size[0])
     return copy

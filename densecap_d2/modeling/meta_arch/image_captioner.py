@@ -1,4 +1,6 @@
-from collections.abc import Mapping, Sequence
+"""Defines the model that gives a whole image one caption."""
+
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -9,28 +11,19 @@ from torch.nn import functional as F
 
 from ...errors import InputError
 from ...search import beam_search, greedy_search
-from ...text import PAD
+from ...text import PAD, Vocabulary
 from ..stacked_lstm import SelfCriticalLoss, StackedDecoder, StackedDecoding, Visual
 from ..word_embedding import WordEmbedding, shift_right
-from .captioner import Captioner
-
-_SETTINGS = (
-    "MODEL.LSTM.WIDTH",
-    "MODEL.LSTM.ATTENTION_WIDTH",
-    "MODEL.LSTM.GRID",
-    "MODEL.LSTM.IMAGE_SIZE",
-)
-
-Inputs = Sequence[Mapping[str, Any]]
+from .captioner import Captioner, Inputs
 
 
 @META_ARCH_REGISTRY.register()
 class ImageCaptioner(Captioner):
-    """One caption for a whole image: a backbone, and ACN's three-stage decoder.
+    """Captions a whole image, with a backbone and ACN's three-stage decoder.
 
     Attributes:
-        self_critical: the loss that takes the place of cross-entropy. The trainer sets it, since
-            it needs the training set.
+        self_critical: the loss that takes the place of cross-entropy. `prepare_for_training` sets
+            it, since it needs the training set.
     """
 
     @configurable
@@ -46,7 +39,8 @@ class ImageCaptioner(Captioner):
         attention_maps: bool = False,
         **common: Any,
     ) -> None:
-        """
+        """Join the parts.
+
         Args:
             grid: each image's map is averaged to `grid` x `grid` cells, which leaves no padding.
             image_size: resize every image to a square of this side. 0: leave it.
@@ -67,7 +61,7 @@ class ImageCaptioner(Captioner):
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        common, lstm = cls.common_arguments(cfg, _SETTINGS), cfg.MODEL.LSTM
+        common, lstm = super().from_config(cfg), cfg.MODEL.LSTM
         *_, shape = common["backbone"].output_shape().values()
         decoder = StackedDecoder(
             embedding=WordEmbedding(capacity=cfg.MODEL.VOCABULARY.CAPACITY, width=lstm.WIDTH),
@@ -87,16 +81,26 @@ class ImageCaptioner(Captioner):
             "attention_maps": cfg.TEST.ATTENTION_MAPS,
         }
 
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.decoder.embedding.vocabulary
+
+    def add_words(self, words: Iterable[str]) -> None:
+        self.decoder.embedding.extend(words)
+        super().add_words(words)
+
     def forward(self, batched_inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Any]]:
-        """In training the losses; otherwise `inference`.
+        """Return the `losses` in training, and otherwise the result of `inference`.
 
         Args:
             batched_inputs: for each image "image" (3, height, width); in training "captions".
         """
-        if not self.training:
-            return self.inference(batched_inputs)
+        return self.losses(batched_inputs) if self.training else self.inference(batched_inputs)
+
+    def losses(self, batched_inputs: Inputs) -> dict[str, Tensor]:
+        """Return each stage's cross-entropy, or in self-critical training the loss by reward."""
         visual, captions = self.encode(batched_inputs), [x["captions"] for x in batched_inputs]
-        if self.self_critical is None:
+        if self.self_critical is None or not self.training:
             return self._cross_entropies(visual, captions)
         return {
             "loss_self_critical": self.self_critical(self.decoder, visual, captions, self.max_words)
@@ -104,20 +108,20 @@ class ImageCaptioner(Captioner):
 
     @torch.no_grad()
     def inference(self, batched_inputs: Inputs) -> list[dict[str, Any]]:
-        """For each image {"caption"}, and on request "attention" (words, grid, grid)."""
+        """Return each image's {"caption"}, and on request "attention" (words, grid, grid)."""
         visual = self.encode(batched_inputs)
         decoding, count = StackedDecoding(self.decoder, visual), len(batched_inputs)
         words, device = self.max_words, self.device
         if self.beam_size == 1:
-            found = greedy_search(decoding, count, max_words=words, device=device)
+            best = greedy_search(decoding, count, max_words=words, device=device)
         else:
-            found = beam_search(
+            best = beam_search(
                 decoding, count, beams=self.beam_size, max_words=words, device=device
             )
-        decode = self.embedding.vocabulary.decode
-        outputs: list[dict[str, Any]] = [{"caption": decode(row)} for row in found.tokens.tolist()]
+        decode = self.decoder.embedding.vocabulary.decode
+        outputs: list[dict[str, Any]] = [{"caption": decode(row)} for row in best.tokens.tolist()]
         if self.attention_maps:
-            _, alphas = self.decoder(shift_right(found.tokens), visual)
+            _, alphas = self.decoder(shift_right(best.tokens), visual)
             for output, alpha in zip(outputs, alphas, strict=True):
                 output["attention"] = alpha[: len(output["caption"].split())].view(
                     -1, self.grid, self.grid
@@ -125,9 +129,10 @@ class ImageCaptioner(Captioner):
         return outputs
 
     def encode(self, inputs: Inputs) -> Visual:
+        """Return all that the decoder knows of the images before the first word."""
         if self.image_size:
             inputs = [{"image": self._squared(x["image"])} for x in inputs]
-        images, features = self.see(inputs)
+        images, features = self.extract_features(inputs)
         *_, (name, shape) = self.backbone.output_shape().items()
         grids = [
             F.adaptive_avg_pool2d(
@@ -138,26 +143,26 @@ class ImageCaptioner(Captioner):
         return self.decoder.prepare(torch.stack(grids).flatten(2).mT)
 
     def _squared(self, image: Tensor) -> Tensor:
-        """Here and not in the mapper, because `DefaultPredictor` keeps an image's shape."""
+        """Resize to a square here, because `DefaultPredictor` keeps an image's shape."""
         pixels = image[None].to(self.device, torch.float32)
         return F.interpolate(pixels, self.image_size, mode="bilinear", antialias=True)[0]
 
     def _cross_entropies(
         self, visual: Visual, captions: Sequence[Sequence[str]]
     ) -> dict[str, Tensor]:
-        """Each stage's mean loss for a word, on up to `captions_per_image` captions an image."""
+        """Return each stage's mean loss a word, on up to `captions_per_image` captions an image."""
         slots = max(min(self.captions_per_image, max(map(len, captions))), 1)
         chosen = [
-            [some[i] for i in torch.randperm(len(some))[:slots].tolist()] for some in captions
+            [texts[i] for i in torch.randperm(len(texts))[:slots].tolist()] for texts in captions
         ]
-        rows = [text for some in chosen for text in [*some, *[""] * (slots - len(some))]]
-        targets = self.embedding.encode(rows, self.max_words)
+        rows = [text for texts in chosen for text in [*texts, *[""] * (slots - len(texts))]]
+        targets = self.decoder.embedding.encode(rows, self.max_words)
         targets[[not text for text in rows]] = PAD
         outputs, _ = self.decoder(shift_right(targets), visual)
         written = targets != PAD
         return {
             f"loss_stage{stage}": F.cross_entropy(
-                self.embedding.logits(output[written]), targets[written], reduction="sum"
+                self.decoder.embedding.logits(output[written]), targets[written], reduction="sum"
             )
             / written.sum().clamp(min=1)
             for stage, output in enumerate(outputs)
@@ -165,5 +170,6 @@ class ImageCaptioner(Captioner):
 
 
 def captions_whole_images(cfg: CfgNode) -> bool:
+    """Return whether the config's model gives one caption for a whole image."""
     name = cfg.MODEL.META_ARCHITECTURE
     return name in META_ARCH_REGISTRY and issubclass(META_ARCH_REGISTRY.get(name), ImageCaptioner)

@@ -1,4 +1,4 @@
-"""The frozen networks that find and describe an image's objects. No checkpoint holds them."""
+"""Which objects are in an image? Frozen networks find them, and no checkpoint holds those."""
 
 from .extractor import ObjectExtractor
 

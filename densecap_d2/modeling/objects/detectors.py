@@ -1,21 +1,24 @@
-"""Object detectors behind one call: RGB pixels (3, height, width) in, `ObjectContext` out."""
+"""Wraps object detectors, so that each maps RGB pixels (3, height, width) to `ObjectContext`."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
-from detectron2.config import CfgNode, get_cfg
+from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 from detectron2.engine import DefaultPredictor
 from torch import Tensor
 
-from ...config import add_densecap_config
+from ...config import default_config
 from ...errors import InputError
 from ...structures import ObjectContext
 
 
 class Detectron2Detector:
+    """Runs any detectron2 model that gives boxes and classes."""
+
     def __init__(
         self,
         config: str,
@@ -26,7 +29,8 @@ class Detectron2Detector:
         min_score: float,
         device: torch.device,
     ) -> None:
-        """
+        """Load the detector.
+
         Args:
             config: a YAML file, or the name of one in detectron2's model zoo.
             weights: "" for the zoo's, or else for those that the config names.
@@ -47,20 +51,19 @@ class Detectron2Detector:
         _load_whole(self._predictor.model, weights)
 
     def __call__(self, pixels: Tensor) -> ObjectContext:
-        found = self._predictor(pixels.flip(0).permute(1, 2, 0).cpu().numpy())["instances"]
-        classes = found.pred_classes.tolist()
+        detected = self._predictor(pixels.flip(0).permute(1, 2, 0).cpu().numpy())["instances"]
+        classes = detected.pred_classes.tolist()
         if max(classes, default=0) >= len(self.names):
             raise InputError(
                 f"The detector found class {max(classes)}, but only {len(self.names)} have names. "
                 "List them all in MODEL.OBJECTS.CLASS_NAMES."
             )
         names = tuple(self.names[index] for index in classes)
-        return ObjectContext(found.pred_boxes.tensor, found.scores, names)
+        return ObjectContext(detected.pred_boxes.tensor, detected.scores, names)
 
 
 def _read_config(config: str) -> CfgNode:
-    cfg = get_cfg()
-    add_densecap_config(cfg)  # the detector may stand on one of our backbones
+    cfg = default_config()  # The detector may stand on one of our backbones.
     if Path(config).is_file():
         cfg.merge_from_file(config, allow_unsafe=False)
         return cfg
@@ -74,7 +77,7 @@ def _read_config(config: str) -> CfgNode:
 def _load_whole(model: torch.nn.Module, weights: str) -> None:
     missing = list(model.state_dict())
 
-    def note(_: torch.nn.Module, incompatible: torch.nn.modules.module._IncompatibleKeys) -> None:
+    def note(_: torch.nn.Module, incompatible: Any) -> None:
         missing[:] = incompatible.missing_keys
 
     with model.register_load_state_dict_post_hook(note):
@@ -87,13 +90,12 @@ def _load_whole(model: torch.nn.Module, weights: str) -> None:
 
 
 class HuggingFaceDetector:
+    """Runs an object detector of `transformers`."""
+
     def __init__(
         self, name: str, *, long_side: int, min_score: float, device: torch.device
     ) -> None:
-        """
-        Args:
-            name: a repository or a folder, such as "facebook/detr-resnet-50".
-        """
+        """Load `name`, a repository or a folder such as "facebook/detr-resnet-50"."""
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
         size = (
@@ -109,11 +111,13 @@ class HuggingFaceDetector:
         inputs = self._processor(pixels, input_data_format="channels_first", return_tensors="pt")
         outputs = self._model(**inputs.to(self._model.device))
         height, width = pixels.shape[1:]
-        (found,) = self._processor.post_process_object_detection(
+        (detected,) = self._processor.post_process_object_detection(
             outputs, threshold=self._min_score, target_sizes=[(height, width)]
         )
-        names = [self._labels[label] for label in found["labels"].tolist()]
+        names = [self._labels[label] for label in detected["labels"].tolist()]
         named = [index for index, name in enumerate(names) if name in self.names]
         return ObjectContext(
-            found["boxes"][named], found["scores"][named], tuple(names[index] for index in named)
+            detected["boxes"][named],
+            detected["scores"][named],
+            tuple(names[index] for index in named),
         )

@@ -1,4 +1,4 @@
-"""ACN's coarse-to-fine caption decoder, after Stack-Captioning (Gu et al. 2018)."""
+"""How does ACN write a caption? It decodes coarse to fine, as Gu et al. 2018 do."""
 
 from .decoder import StackedDecoder, StackedDecoding, Visual
 from .self_critical import SelfCriticalLoss

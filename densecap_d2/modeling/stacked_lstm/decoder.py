@@ -1,4 +1,4 @@
-"""One coarse and two fine LSTMs (Eq. 11 and 12)."""
+"""Implements one coarse and two fine LSTMs, with their attention (Eq. 11 and 12)."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,15 +7,43 @@ import torch
 from torch import Tensor, nn
 
 from ..word_embedding import WordEmbedding
-from .attention import SpatialAttention
 
 STAGES = 3
 
 States = Sequence[tuple[Tensor, Tensor]]  # each stage's h and c, (N, D)
 
 
+class SpatialAttention(nn.Module):
+    """Computes g of Eq. 12 as W_v (alpha . Z) + b.
+
+    The weights are alpha = softmax(w . tanh(W_z Z + W_h guide)).
+    """
+
+    def __init__(self, *, channels: int, width: int, attention_width: int) -> None:
+        super().__init__()
+        self.keys = nn.Linear(channels, attention_width)
+        self.query = nn.Linear(width, attention_width, bias=False)
+        self.score = nn.Linear(attention_width, 1, bias=False)
+        self.value = nn.Linear(channels, width)
+
+    def forward(self, guide: Tensor, cells: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Attend over the cells of each caption's image.
+
+        Args:
+            guide: (B * K, D), an image's K captions side by side.
+            cells: Z, (B, cells, channels).
+            keys: `self.keys(cells)`, which all words of all K captions share.
+
+        Returns:
+            the attended feature (B * K, D), and alpha (B * K, cells).
+        """
+        queries = self.query(guide).unflatten(0, (len(cells), -1))
+        alpha = self.score((keys[:, None] + queries[:, :, None]).tanh_())[..., 0].softmax(2)
+        return self.value(alpha @ cells).flatten(0, 1), alpha.flatten(0, 1)
+
+
 class Visual(NamedTuple):
-    """All that the decoder knows of B images, however many captions each gets.
+    """Holds all that the decoder knows of B images, however many captions each gets.
 
     Attributes:
         cells: Z, (B, cells, channels).
@@ -29,7 +57,7 @@ class Visual(NamedTuple):
 
 
 class StackedDecoder(nn.Module):
-    """Works on N = B * K rows, in which an image's K captions lie side by side."""
+    """Decodes N = B * K rows, in which an image's K captions lie side by side."""
 
     def __init__(
         self,
@@ -57,12 +85,13 @@ class StackedDecoder(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def prepare(self, cells: Tensor) -> Visual:
+        """Project the cells (B, cells, channels) once, for all words."""
         cells = self.norm(cells)
         keys = [attention.keys(cells) for attention in self._attentions]
         return Visual(cells, self.mean(cells.mean(1)), keys)
 
     def step(self, tokens: Tensor, visual: Visual, states: States | None) -> tuple[States, Tensor]:
-        """Read one word (N,). Returns the new states and the last stage's alpha (N, cells)."""
+        """Read one word (N,), and return the new states and the last stage's alpha (N, cells)."""
         word = self.dropout(self.embedding(tokens))
         states = states or [(torch.zeros_like(word), torch.zeros_like(word))] * STAGES
         mean = visual.mean.repeat_interleave(len(tokens) // len(visual.mean), dim=0)
@@ -78,7 +107,7 @@ class StackedDecoder(nn.Module):
         return new, alpha
 
     def forward(self, tokens: Tensor, visual: Visual) -> tuple[Tensor, Tensor]:
-        """Teacher forcing, from tokens (N, L) that begin with `START`.
+        """Read tokens (N, L) that begin with `START`, by teacher forcing.
 
         Returns:
             what each stage scores the next word by (stages, N, L, D), and alpha (N, L, cells).
@@ -91,21 +120,18 @@ class StackedDecoder(nn.Module):
         return self.read_out(torch.stack(hidden, dim=2).unbind()), torch.stack(alphas, dim=1)
 
     def read_out(self, hidden: Sequence[Tensor]) -> Tensor:
-        """Each stage's h (..., D) to (stages, ..., D)."""
+        """Map each stage's h (..., D) to (stages, ..., D)."""
         pairs = zip(self.outputs, hidden, strict=True)
         return torch.stack([output(self.dropout(h)) for output, h in pairs])
 
 
 class StackedDecoding:
-    """The decoder as `search` drives it, one word at a time."""
+    """Lets a search drive the decoder one word at a time."""
 
     def __init__(
         self, decoder: StackedDecoder, visual: Visual, stages: Tensor | None = None
     ) -> None:
-        """
-        Args:
-            stages: (N,), the stage that chooses each row's words. By default the last.
-        """
+        """Begin. `stages` (N,) is the stage that chooses each row's words, by default the last."""
         self._decoder = decoder
         self._visual = visual
         self._stages = stages

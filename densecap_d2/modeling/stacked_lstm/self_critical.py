@@ -1,4 +1,4 @@
-"""Self-critical training (Rennie et al. 2017; Gu et al. 2018; Cornia et al. 2020)."""
+"""Implements self-critical training (Rennie et al. 2017; Gu et al. 2018; Cornia et al. 2020)."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -17,8 +17,11 @@ from .decoder import STAGES, StackedDecoder, StackedDecoding, Visual
 
 
 class SelfCriticalLoss:
+    """Rewards the captions that a model writes by their CIDEr-D."""
+
     def __init__(self, training_captions: Iterable[Sequence[str]], beams: int = 0) -> None:
-        """
+        """Count the training set's n-grams.
+
         Args:
             training_captions: each image's, for CIDEr-D's document frequencies.
             beams: 0 has every stage draw a caption of each image, as Gu et al. do. Otherwise the
@@ -27,10 +30,10 @@ class SelfCriticalLoss:
         if beams and beams < 2:
             raise InputError(f"MODEL.LSTM.REWARDED_BEAMS is {beams}, and must be 0 or at least 2.")
         self._beams = beams
-        self._cider = CiderD([normalize(text) for text in some] for some in training_captions)
+        self._cider = CiderD([normalize(text) for text in texts] for texts in training_captions)
 
     def rewards(self, captions: Sequence[str], references: Sequence[str]) -> list[float]:
-        """The CIDEr-D of each of one image's captions."""
+        """Return the CIDEr-D of each of one image's captions."""
         return self._cider.scores(captions, [normalize(text) for text in references])
 
     def __call__(
@@ -46,7 +49,7 @@ class SelfCriticalLoss:
         stages = writers.repeat(images).to(device)
 
         def write(search: Callable[..., Hypotheses], count: int) -> tuple[Tensor, Tensor]:
-            """The captions (rows, max words), and their rewards (images, writers)."""
+            """Return the captions (rows, max words), and their rewards (images, writers)."""
             with torch.no_grad():
                 decoding = StackedDecoding(decoder, visual, stages)
                 tokens = search(decoding, count, max_words=max_words, device=device).tokens
@@ -74,10 +77,10 @@ class SelfCriticalLoss:
 
 
 def advantages(sampled: Tensor, greedy: Tensor) -> Tensor:
-    """(B, stages): a sample's reward over its stage's greedy caption and the sample before."""
+    """Return each sample's reward over its stage's greedy caption and the sample before it."""
     return sampled - greedy + F.pad(sampled.diff(dim=1), (1, 0))
 
 
 def over_siblings(rewards: Tensor) -> Tensor:
-    """(B, beams): a hypothesis's reward over the mean of its image's other hypotheses."""
+    """Return each hypothesis's reward (B, beams) over the mean of its image's other ones."""
     return rewards - (rewards.sum(1, keepdim=True) - rewards) / (rewards.shape[1] - 1)

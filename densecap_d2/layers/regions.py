@@ -1,8 +1,9 @@
-"""RoIAlign (He et al. 2017), by matrix products on a CPU."""
+"""Provides the operations on boxes: RoIAlign and Soft-NMS."""
 
 from collections.abc import Sequence
 
 import torch
+from detectron2.structures import Boxes, pairwise_iou
 from torch import Tensor
 from torchvision.ops import roi_align
 
@@ -11,6 +12,8 @@ _BOXES_AT_ONCE = 64  # keeps the half-pooled maps in the processor's cache
 
 def pool_regions(maps: Tensor, boxes: Sequence[Tensor], *, size: int, stride: int) -> Tensor:
     """Pool each box as detectron2's "ROIAlignV2" does with an adaptive sampling ratio.
+
+    This is RoIAlign (He et al. 2017). On a CPU it is computed by matrix products.
 
     Args:
         maps: (B, channels, height, width)
@@ -27,7 +30,7 @@ def pool_regions(maps: Tensor, boxes: Sequence[Tensor], *, size: int, stride: in
     # averaging are both separable, so pooling is one product along the rows and one along columns.
     _, channels, height, width = maps.shape
     corners = torch.cat(list(boxes)).float() / stride - 0.5
-    counts = [len(some) for some in boxes]
+    counts = [len(per_image) for per_image in boxes]
     rows = _bin_weights(corners[:, 1], corners[:, 3], size, height).to(maps).split(counts)
     columns = _bin_weights(corners[:, 0], corners[:, 2], size, width).to(maps).split(counts)
     parts = []
@@ -41,7 +44,7 @@ def pool_regions(maps: Tensor, boxes: Sequence[Tensor], *, size: int, stride: in
 
 
 def _bin_weights(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
-    """(R, bins, cells): how much of each cell along one axis goes into each bin."""
+    """Return how much of each cell along one axis goes into each bin, as (R, bins, cells)."""
     bin_size = ((stop - start) / bins)[:, None, None]
     samples = bin_size.ceil()
     sample = torch.arange(int(samples.max().clamp(min=1)) if len(start) else 1)
@@ -53,3 +56,27 @@ def _bin_weights(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
     weights = start.new_zeros(len(start), bins, cells)
     weights.scatter_add_(2, low, share * (1 - (place - low)))
     return weights.scatter_add_(2, (low + 1).clamp(max=cells - 1), share * (place - low))
+
+
+def soft_nms(
+    boxes: Tensor, scores: Tensor, *, sigma: float, threshold: float, count: int
+) -> tuple[Tensor, Tensor]:
+    """Take the best box, scale the other scores by exp(-IoU^2 / sigma), and repeat.
+
+    This is Gaussian Soft-NMS (Bodla et al. 2017).
+
+    Args:
+        boxes, scores: (R, 4) and (R,), positive.
+        threshold: a box that overlaps a taken one by more is dropped, as in plain NMS.
+
+    Returns:
+        the indices of up to `count` boxes, and their falling scores.
+    """
+    overlaps = pairwise_iou(Boxes(boxes), Boxes(boxes))
+    decays = ((-overlaps.square() / sigma).exp() * (overlaps <= threshold)).fill_diagonal_(0)
+    taken = torch.empty(min(count, len(scores)), dtype=torch.long, device=scores.device)
+    lowered = scores.new_empty(len(taken))
+    for place in range(len(taken)):
+        lowered[place], taken[place] = scores.max(0)
+        scores = scores * decays[taken[place : place + 1]][0]
+    return taken[lowered > 0], lowered[lowered > 0]

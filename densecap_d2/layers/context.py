@@ -1,11 +1,45 @@
-"""Criss-cross attention (ACN, Eq. 9 and 10; Huang et al. 2019)."""
+"""Provides ACN's two layers of context: dilated branches and criss-cross attention."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from .maps import ConvBlock, mean_inside
+
+
+class DilatedContext(nn.Module):
+    """Joins parallel branches: 1 x 1, a 3 x 3 at each dilation, and the image's average.
+
+    It is the multi-scale contextual network (ACN, Eq. 8; the ASPP of Chen et al. 2017).
+    """
+
+    def __init__(self, in_channels: int, width: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        convs = [nn.Conv2d(in_channels, width, 1)]
+        convs += [nn.Conv2d(in_channels, width, 3, padding=r, dilation=r) for r in dilations]
+        self.branches = nn.ModuleList(map(ConvBlock, convs))
+        self.pooled = ConvBlock(nn.Conv2d(in_channels, width, 1))
+        self.out_channels = (len(convs) + 1) * width
+
+    def forward(self, maps: Tensor, inside: Tensor) -> Tensor:
+        """Return the branches' outputs, joined along the channels.
+
+        Args:
+            maps: (B, in channels, height, width)
+            inside: (B, 1, height, width), false on padding.
+        """
+        maps = maps * inside
+        average = mean_inside(maps, inside)[:, :, None, None]
+        outputs = [branch(maps, inside) for branch in self.branches]
+        return torch.cat([*outputs, self.pooled(average, inside)], dim=1)
+
 
 class CrissCrossAttention(nn.Module):
-    """Each cell attends to its row and its column. A second pass so reaches every cell."""
+    """Lets each cell attend to its row and its column (ACN, Eq. 9 and 10; Huang et al. 2019).
+
+    A second pass therefore reaches every cell.
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -14,7 +48,7 @@ class CrissCrossAttention(nn.Module):
         self.value = nn.Linear(width, width)
 
     def forward(self, maps: Tensor, inside: Tensor) -> Tensor:
-        """F to F' of Eq. 10.
+        """Map F to F' as in Eq. 10.
 
         Args:
             maps: (B, D, height, width)

@@ -1,26 +1,11 @@
-"""The options that this package adds to detectron2's. docs/config.md lists them with its own."""
+"""Defines the options that this package adds to detectron2's. docs/config.md lists them."""
 
 from collections.abc import Iterator
 from functools import reduce
 from operator import getitem
-from pathlib import Path
 from typing import Any
 
-import torch
-import yaml
 from detectron2.config import CfgNode, get_cfg
-from detectron2.utils.file_io import PathManager
-
-from .errors import InputError, MissingFileError
-from .storage.files import StrPath, require
-from .storage.weights_file import as_checkpoint
-
-STARTER = "starter"
-
-# iopath 0.1.9, which detectron2 asks for, prints a traceback from its unused telemetry at the first
-# file that it opens.
-if hasattr(PathManager, "set_logging"):
-    PathManager.set_logging(False)
 
 
 def add_densecap_config(cfg: CfgNode) -> None:
@@ -59,6 +44,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.VOCABULARY.MIN_COUNT = 5
     # Longer phrases are left out of training, and no longer caption is written.
     model.VOCABULARY.MAX_WORDS = 15
+
+    # The entry of CAPTION_HEAD_REGISTRY that `ETDCROIHeads` builds.
+    model.CAPTION_HEAD = CfgNode({"NAME": "ETDCCaptionHead"})
 
     model.ETDC = CfgNode()
     model.ETDC.WIDTH = 512
@@ -146,6 +134,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.SOLVER.CHECKPOINTS_KEPT = 2
     cfg.SOLVER.CPU_BFLOAT16 = False  # mixed precision, on a CPU that has the instructions
 
+    # The validation loss is the mean over so many images of the first test set. 0: none.
+    cfg.TEST.LOSS_IMAGES = 100
     cfg.TEST.BEAM_SIZE = 1
     # In the second round of NMS, a kept box scales others' scores by exp(-IoU^2 / this). 0: not.
     cfg.TEST.SOFT_NMS_SIGMA = 0.0
@@ -154,62 +144,18 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.CAPTION_SCORE_POWER = 0.5
 
 
-def get_config(name: StrPath) -> CfgNode:
-    """A ready `cfg`, on the best device present.
-
-    Args:
-        name: a config file; a packaged config such as "flickr8k/etdc.yaml"; or a model, whose
-            weights become `MODEL.WEIGHTS`: an export, a run's folder, a checkpoint in it, or
-            "starter" for the one in the package. A folder of that name is "./starter".
-    """
+def default_config() -> CfgNode:
+    """Return detectron2's default config with this package's options."""
     cfg = get_cfg()
     add_densecap_config(cfg)
-    path = Path(__file__).with_name(STARTER) if name == STARTER else Path(name)
-    if path.is_dir() or path.suffix in (".pth", ".safetensors"):
-        _merge_model(cfg, path)
-    else:
-        _merge_file(cfg, path if path.exists() else _packaged(path))
-    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
     return cfg
 
 
 def leaves(cfg: CfgNode, key: str) -> Iterator[tuple[str, Any]]:
-    """A dotted key such as "MODEL.ETDC.WIDTH" with its value; or all under "MODEL.ETDC"."""
+    """Yield a dotted key such as "MODEL.ETDC.WIDTH" with its value, or all those under it."""
     value = reduce(getitem, key.split("."), cfg)
     if isinstance(value, CfgNode):
         for name in value:
             yield from leaves(cfg, f"{key}.{name}")
     else:
         yield key, value
-
-
-def _merge_model(cfg: CfgNode, path: Path) -> None:
-    cure = "A model's folder holds config.yaml, and model.safetensors or model_final.pth."
-    folder = path if path.is_dir() else path.parent
-    if path.is_dir():
-        path /= "model.safetensors" if (path / "model.safetensors").exists() else "model_final.pth"
-    require(path, cure)
-    _merge_file(cfg, require(folder / "config.yaml", cure))
-    cfg.MODEL.WEIGHTS = str(path)
-    if path.suffix == ".safetensors":
-        cfg.MODEL.WEIGHTS = str(as_checkpoint(path))
-        for key, value in cfg.MODEL.OBJECTS.items():
-            if isinstance(value, str) and value.startswith("./"):
-                cfg.MODEL.OBJECTS[key] = str(folder.absolute() / value)
-
-
-def _packaged(name: Path) -> Path:
-    package = Path(__file__).parent
-    # An installed package holds its configs; in a checkout they lie beside it.
-    root = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    if not (root / name).is_file():
-        known = ", ".join(sorted(p.relative_to(root).as_posix() for p in root.glob("*/**/*.yaml")))
-        raise MissingFileError(f"{name} is no file, folder or packaged config ({known}).")
-    return root / name
-
-
-def _merge_file(cfg: CfgNode, path: Path) -> None:
-    try:
-        cfg.merge_from_file(str(path), allow_unsafe=False)
-    except (AssertionError, KeyError, OSError, TypeError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{path} is not a usable config: {error}") from None

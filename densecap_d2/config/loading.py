@@ -1,0 +1,82 @@
+"""Finds the config of a file, of a packaged name, or of a stored model."""
+
+from functools import partial
+from pathlib import Path
+
+import torch
+import yaml
+from detectron2.config import CfgNode
+from detectron2.utils.file_io import PathManager
+
+from ..errors import InputError, MissingFileError
+from ..storage.files import StrPath, digest, require
+from ..storage.weights_file import as_checkpoint
+from .defaults import default_config
+from .settings import complete_record, weight_settings
+
+STARTER, GENERAL = "starter", "general"
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def get_config(name: StrPath) -> CfgNode:
+    """Return a `cfg` that is ready to use, on the best device present.
+
+    For an exported or shipped model, `MODEL.WEIGHTS` names a copy of its weights that this writes
+    into the cache once, because `DefaultPredictor` reads no safetensors.
+
+    Args:
+        name: a config file; a packaged config such as "flickr8k/etdc.yaml"; or a model, whose
+            weights become `MODEL.WEIGHTS`: an export, a run's folder, a checkpoint in it, or
+            "starter" or "general" for one in the package. A folder of that name is "./starter".
+    """
+    cfg = default_config()
+    path = Path(name)
+    # "general" came after the first release, in which it could only mean a user's own model.
+    if name == STARTER or (name == GENERAL and not (path / "config.yaml").exists()):
+        path = _PACKAGE / name
+    if path.is_dir() or path.suffix in (".pth", ".safetensors"):
+        _merge_model(cfg, path)
+    else:
+        _merge_file(cfg, path if path.exists() else _packaged(path))
+    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    # detectron2's own trainer refuses mixed precision without CUDA.
+    cfg.SOLVER.AMP.ENABLED &= torch.cuda.is_available()
+    return cfg
+
+
+def _merge_model(cfg: CfgNode, path: Path) -> None:
+    cure = "A model's folder holds config.yaml, and model.safetensors or model_final.pth."
+    folder = path if path.is_dir() else path.parent
+    if path.is_dir():
+        path /= "model.safetensors" if (path / "model.safetensors").exists() else "model_final.pth"
+    require(path, cure)
+    _merge_file(cfg, require(folder / "config.yaml", cure))
+    cfg.MODEL.WEIGHTS = str(path)
+    if path.suffix == ".safetensors":
+        settings = weight_settings(cfg)
+        upgrade = partial(complete_record, settings=settings)
+        cfg.MODEL.WEIGHTS = str(as_checkpoint(path, upgrade, digest(settings)))
+        for key, value in cfg.MODEL.OBJECTS.items():
+            if isinstance(value, str) and value.startswith("./"):
+                cfg.MODEL.OBJECTS[key] = str(folder.absolute() / value)
+
+
+def _packaged(name: Path) -> Path:
+    # An installed package holds its configs. In a checkout they lie beside it.
+    root = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+    if not (root / name).is_file():
+        known = ", ".join(sorted(p.relative_to(root).as_posix() for p in root.glob("*/**/*.yaml")))
+        raise MissingFileError(f"{name} is no file, folder or packaged config ({known}).")
+    return root / name
+
+
+def _merge_file(cfg: CfgNode, path: Path) -> None:
+    # At the first file that it opens, iopath 0.1.9 prints a traceback from its unused telemetry
+    # and then switches that off. Switching it off first differs only by the traceback.
+    if hasattr(PathManager, "set_logging"):
+        PathManager.set_logging(False)
+    try:
+        cfg.merge_from_file(str(path), allow_unsafe=False)
+    except (AssertionError, KeyError, OSError, TypeError, ValueError, yaml.YAMLError) as error:
+        raise InputError(f"{path} is not a usable config: {error}") from None

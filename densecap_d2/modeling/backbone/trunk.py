@@ -1,0 +1,128 @@
+"""Holds the trunk under our backbones, which may be frozen and then have its features cached."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import safetensors.torch
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from safetensors import SafetensorError
+from torch import Tensor
+
+from ...errors import InputError
+from ...layers import ImageSizes
+from ...storage.files import write_atomically
+from ...storage.weights_file import digest_tensors
+from .pretrained import PretrainedPart
+
+
+class FrozenTrunk(Backbone):
+    """Keeps a trunk from learning, and runs each image at its own size, apart from its batch."""
+
+    def __init__(self, trunk: Backbone) -> None:
+        super().__init__()
+        self.trunk = trunk.requires_grad_(False).eval()
+        self._cache: Path | None = None
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return dict(self.trunk.output_shape())
+
+    @property
+    def size_divisibility(self) -> int:
+        return int(self.trunk.size_divisibility)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.trunk.eval()
+        return self
+
+    def cache_in(self, root: Path) -> Path:
+        """Keep features in float16 in a folder under `root` from now on, and return it.
+
+        An entry is named after the weights and the pixels, so it cannot go stale.
+        """
+        if isinstance(self.trunk, PretrainedPart):
+            self.trunk.ensure_filled()
+        description = f"{self.trunk} {list(self.output_shape())}"
+        self._cache = root / digest_tensors(description, self.trunk.state_dict().values())
+        return self._cache
+
+    @torch.no_grad()
+    def forward(
+        self, images: Tensor, image_sizes: Sequence[tuple[int, int]] | None = None
+    ) -> dict[str, Tensor]:
+        """Return the trunk's maps, padded with 0.
+
+        Args:
+            images: (B, 3, height, width), padded.
+            image_sizes: each image's height and width before padding.
+        """
+        if image_sizes is None:
+            return dict(self.trunk(images))
+        multiple = max(self.size_divisibility, 1)
+        per_image = []
+        for image, size in zip(images, image_sizes, strict=True):
+            height, width = (math.ceil(side / multiple) * multiple for side in size)
+            per_image.append(self._features(image[None, :, :height, :width]))
+        return {name: _pad_and_join([maps[name] for maps in per_image]) for name in per_image[0]}
+
+    def _features(self, image: Tensor) -> dict[str, Tensor]:
+        if self._cache is None:
+            return dict(self.trunk(image))
+        path = self._cache / f"{digest_tensors(str(tuple(image.shape)), [image])}.safetensors"
+        try:
+            stored = safetensors.torch.load_file(path)
+        except (FileNotFoundError, SafetensorError):
+            # Runs of every precision share the entry.
+            with torch.autocast(image.device.type, enabled=False):
+                stored = {
+                    name: level.permute(0, 2, 3, 1).half().contiguous()
+                    for name, level in self.trunk(image).items()
+                }
+            with write_atomically(path, sync=False) as stream:
+                stream.write(safetensors.torch.save(stored))
+        return {name: level.to(image).permute(0, 3, 1, 2) for name, level in stored.items()}
+
+
+def _pad_and_join(maps: list[Tensor]) -> Tensor:
+    height, width = (max(level.shape[axis] for level in maps) for axis in (2, 3))
+    joined = maps[0].new_zeros(len(maps), height, width, maps[0].shape[1]).permute(0, 3, 1, 2)
+    for place, level in zip(joined, maps, strict=True):
+        place[:, : level.shape[2], : level.shape[3]] = level[0]
+    return joined
+
+
+def build_trunk(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
+    """Return the network of `MODEL.TRUNK`."""
+    options = cfg.MODEL.TRUNK
+    if options.CACHE and not options.FROZEN:
+        raise InputError("MODEL.TRUNK.CACHE needs MODEL.TRUNK.FROZEN: learned features change.")
+    trunk = BACKBONE_REGISTRY.get(options.NAME)(cfg, input_shape)
+    trunk = trunk.to(memory_format=torch.channels_last)
+    return FrozenTrunk(trunk) if options.FROZEN else trunk
+
+
+class BackboneOnTrunk(Backbone):
+    """Is the base of backbones that add layers to a trunk.
+
+    Their `forward` may also be given the images' sizes, to keep padding out.
+    """
+
+    def __init__(self, trunk: Backbone) -> None:
+        super().__init__()
+        self.trunk = trunk
+
+    @property
+    def size_divisibility(self) -> int:
+        return int(self.trunk.size_divisibility)
+
+    def run_trunk(self, images: Tensor, image_sizes: ImageSizes | None) -> dict[str, Tensor]:
+        """Return the trunk's maps."""
+        images = images.contiguous(memory_format=torch.channels_last)
+        if isinstance(self.trunk, FrozenTrunk):
+            return dict(self.trunk(images, image_sizes))
+        return dict(self.trunk(images))
