@@ -10,6 +10,7 @@ dependencies:
   - torchvision 0.25.*
   - numpy 2.5.*
   - pillow 12.3.*
+  - matplotlib-base 3.11.*
   - py-opencv 4.13.* headless*
   - pycocotools 2.0.*
   - fvcore 0.1.5.*
@@ -27,4 +28,8 @@ dependencies:
       # PyPI's build has the C parser, and conda-forge's does not.
       - ijson==3.5.*
       - pycocoevalcap==1.2
+      - av==19.*
+      - pillow-avif-plugin==1.6.*
+      - pillow-heif==1.8.*
+      - playwright==1.66.*
       - import-linter==2.*

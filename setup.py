@@ -19,7 +19,10 @@ setup(
         *(".".join(["densecap_d2", *folder.parts]) for folder in CONFIG_FOLDERS),
     ],
     package_dir={"densecap_d2": "densecap_d2", "densecap_d2.configs": "configs"},
-    package_data={"": ["*.yaml", "*.html", "py.typed"], "densecap_d2": ["starter/*"]},
+    package_data={
+        "": ["*.yaml", "*.html", "*.css", "*.js", "py.typed"],
+        "densecap_d2": ["starter/*"],
+    },
     # detectron2 is needed too. It is not on PyPI, so it cannot be listed: see docs/install.md.
     install_requires=[
         "torch>=2.5",
@@ -30,8 +33,11 @@ setup(
         "numpy",
         "pycocoevalcap",
         "ijson>=3.1",
-        "matplotlib",
+        "matplotlib>=3.11",
         "pillow>=10.1",
+        "pillow-avif-plugin",
+        "pillow-heif",
+        "av>=14.1",
         "pyyaml",
         "safetensors",
         "tensorboard",

@@ -32,6 +32,7 @@ from .evaluation import DenseCaptionEvaluator, ImageCaptionEvaluator
 from .layers import tune_for_cpu
 from .modeling import CAPTION_HEAD_REGISTRY, CaptionHead
 from .structures import Captions
+from .visualization import CaptionVisualizer
 
 __version__ = "0.1.0"
 
@@ -41,6 +42,7 @@ __all__ = [
     "CaptionMapper",
     "CaptionPredictor",
     "CaptionTrainer",
+    "CaptionVisualizer",
     "Captions",
     "DenseCapError",
     "DenseCaptionEvaluator",

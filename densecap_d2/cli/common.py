@@ -97,6 +97,7 @@ def saving(picture: Path) -> Iterator[None]:
 def start_logging(folder: Path | None = None, *, quiet: bool = False) -> None:
     """Log to standard error and to a folder's `log.txt`. With `quiet`, log only warnings."""
     warnings.filterwarnings("ignore", "torch.meshgrid")  # about detectron2's anchors, not the user
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # `read_image` has its own.
     handlers: list[logging.Handler] = [logging.StreamHandler(sys.stderr)]
     if folder is not None and comm.is_main_process():
         try:

@@ -7,8 +7,8 @@ from ..data import CaptionMapper, read_image
 from ..engine.checkpoints import load_model
 from ..errors import InputError
 from ..modeling import DenseCaptioner
-from ..visualization import draw_attention_maps, draw_tcm_attention
-from .common import add_model_arguments, model_from, positive, saving, start_logging
+from ..visualization import draw_attention_maps, draw_tcm_attention, save_picture
+from .common import add_model_arguments, model_from, positive, start_logging
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +46,6 @@ def run(args: argparse.Namespace) -> int:
         (output,) = model([mapped])
         caption = output["caption"]
         picture = draw_attention_maps(pixels, caption, output["attention"].cpu().numpy())
-    with saving(args.output):
-        picture.save(args.output)
+    save_picture(picture, args.output)
     print(caption)
     return 0

@@ -9,8 +9,8 @@ from pathlib import Path
 from ..data import read_image
 from ..engine import RegionIndex
 from ..storage.files import cache_root
-from ..visualization.crops import draw_crops
-from .common import add_model_arguments, model_from, positive, saving, start_logging
+from ..visualization import draw_crops, save_picture
+from .common import add_model_arguments, model_from, positive, start_logging
 
 _CROPS_DRAWN = 50
 
@@ -50,8 +50,6 @@ def run(args: argparse.Namespace) -> int:
                 map(dict.values, hits[:_CROPS_DRAWN]), 1
             )
         )
-        sheet = draw_crops(args.query, crops)
-        with saving(picture):
-            sheet.save(picture)
+        save_picture(draw_crops(args.query, crops), picture)
         print(f"The crops are in {picture}", file=sys.stderr)
     return 1 if index.failures else 0

@@ -1,15 +1,19 @@
 """How are results shown to people?"""
 
-from .attention_maps import draw_attention_maps
+from .attention import draw_attention_maps, draw_tcm_attention
+from .canvas import save_picture
 from .plots import plot_average_precision, plot_word_histogram
-from .regions import draw_regions, without_repeats
-from .tcm import draw_tcm_attention
+from .regions import draw_crops, draw_regions, without_repeats
+from .visualizer import CaptionVisualizer
 
 __all__ = [
+    "CaptionVisualizer",
     "draw_attention_maps",
+    "draw_crops",
     "draw_regions",
     "draw_tcm_attention",
     "plot_average_precision",
     "plot_word_histogram",
+    "save_picture",
     "without_repeats",
 ]

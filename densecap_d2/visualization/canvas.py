@@ -1,16 +1,19 @@
-"""Colours and lettering for every picture. Text is drawn as it is, never parsed as markup."""
+"""Holds what all pictures share: colours, scaling, the contact sheet, and saving."""
 
+import io
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
+from typing import Any
 
-import matplotlib
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
-INK = (25, 25, 25)
-# Bright enough for dark numbers, and far enough apart to tell ten boxes from each other.
+from ..errors import InputError
+from ..storage.files import write_atomically
+from .lettering import draw_text, wrap
+
+# These are bright enough for dark numbers, and far enough apart to tell ten boxes from each other.
 PALETTE = (
     (255, 99, 99),
     (80, 200, 255),
@@ -25,48 +28,41 @@ PALETTE = (
 )
 
 
-@cache
-def font(size: int) -> ImageFont.FreeTypeFont:
-    """DejaVu Sans, which comes with matplotlib and so with detectron2."""
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
-
-
-def fitted(pixels: NDArray[np.uint8], long_side: int) -> tuple[Image.Image, float]:
-    """The image with that long side, and the factor that it was scaled by."""
+def resize_long_side(pixels: NDArray[np.uint8], long_side: int) -> tuple[Image.Image, float]:
+    """Return the image scaled to that long side, and the factor that it was scaled by."""
     scale = long_side / max(pixels.shape[:2])
     height, width = (max(round(side * scale), 1) for side in pixels.shape[:2])
     return Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC), scale
 
 
-def wrap(text: str, lettering: ImageFont.FreeTypeFont, width: int) -> list[str]:
-    """Lines no wider than `width` pixels, broken at spaces where there are any."""
-    lines = [""]
-    # A file's name may hold half a surrogate pair, which no font can be asked about.
-    for word in text.encode(errors="replace").decode().split():
-        if lettering.getlength(joined := f"{lines[-1]} {word}".lstrip()) <= width:
-            lines[-1] = joined
-            continue
-        if lines[-1]:
-            lines.append("")
-        for letter in word:
-            if lettering.getlength(lines[-1] + letter) > width:
-                lines.append("")
-            lines[-1] += letter
-    return lines
-
-
 def contact_sheet(title: str, panels: Sequence[Image.Image], columns: int = 4) -> Image.Image:
-    """Panels of one size in rows, under a title."""
-    gap, line = 12, 26
+    """Arrange panels of one size in rows, under a title."""
+    gap, line_height = 12, 26
     columns = min(columns, len(panels))
     width, height = panels[0].width + gap, panels[0].height + gap
-    lines = wrap(title, font(20), columns * width - gap)
-    top = 2 * gap + line * len(lines)
+    lines = wrap(title, 20, columns * width - gap)
+    top = 2 * gap + line_height * len(lines)
     rows = -(-len(panels) // columns)
     sheet = Image.new("RGB", (gap + columns * width, top + rows * height), "white")
-    for index, text in enumerate(lines):
-        ImageDraw.Draw(sheet).text((gap, gap + index * line), text, INK, font(20))
+    for index, line in enumerate(lines):
+        draw_text(sheet, (gap, gap + index * line_height), line, 20)
     for index, panel in enumerate(panels):
         row, column = divmod(index, columns)
         sheet.paste(panel, (gap + column * width, top + row * height))
     return sheet
+
+
+def save_picture(picture: Image.Image, path: Path, **options: Any) -> None:
+    """Write a picture whole or not at all, in the format that the path's ending names.
+
+    Args:
+        options: Pillow's options for that format, such as `quality`.
+    """
+    image_format = Image.registered_extensions().get(path.suffix.lower())
+    if image_format not in Image.SAVE:
+        raise InputError(f"{path} cannot be written: its ending names no format. Use .png or .jpg.")
+    # Given a file, Pillow writes past Python, and takes a write that was cut short for a whole one.
+    encoded = io.BytesIO()
+    picture.save(encoded, image_format, **options)
+    with write_atomically(path, sync=False) as stream:
+        stream.write(encoded.getbuffer())

@@ -1,4 +1,4 @@
-"""Charts. They use no window and none of pyplot's global state."""
+"""Draws charts, with no window and none of pyplot's global state."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,12 +6,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..metrics.dense import IOU_THRESHOLDS, METEOR_THRESHOLDS
+from .lettering import with_font
 
 _WORDS_NAMED = 15
 
 
 def plot_average_precision(tables: Mapping[str, Sequence[Sequence[float]]]) -> Figure:
-    """AP against the METEOR threshold for each IoU (ETDC, Fig. 5), of one or two named results."""
+    """Plot AP by METEOR threshold and IoU (ETDC, Fig. 5), for one or two named results."""
     figure = Figure(figsize=(7.5, 4.5), dpi=120, layout="constrained")
     axes = figure.subplots()
     for table, style in zip(tables.values(), ("-", "--"), strict=False):
@@ -19,8 +20,8 @@ def plot_average_precision(tables: Mapping[str, Sequence[Sequence[float]]]) -> F
             label = f"IoU ≥ {threshold}" if style == "-" else None
             axes.plot(METEOR_THRESHOLDS, row, f"C{index}o{style}", label=label)
     styles = zip(("solid", "dashed"), tables, strict=False)
-    title = "\n".join(f"{style}: {name}" for style, name in styles)
-    axes.set_title(title, parse_math=False, fontsize=9, loc="left")
+    title, font = with_font("\n".join(f"{style}: {name}" for style, name in styles), 9)
+    axes.set_title(title, parse_math=False, fontproperties=font, loc="left")
     axes.set(xlabel="METEOR threshold", ylabel="Average precision (%)", ylim=(0, None))
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center")
@@ -30,7 +31,7 @@ def plot_average_precision(tables: Mapping[str, Sequence[Sequence[float]]]) -> F
 def plot_word_histogram(
     words: Sequence[str], before: Sequence[int], after: Sequence[int]
 ) -> Figure:
-    """Every word's count before and after re-sampling, and the words that gained most."""
+    """Plot every word's count before and after re-sampling, and the words that gained most."""
     figure = Figure(figsize=(11, 4.5), dpi=120, layout="constrained")
     every, gainers = figure.subplots(1, 2, width_ratios=(3, 2))
     old, new = np.array(before), np.array(after)
@@ -47,7 +48,8 @@ def plot_word_histogram(
     places = np.arange(len(best))
     gainers.barh(places - 0.2, old[best], height=0.4, color="C0")
     gainers.barh(places + 0.2, new[best], height=0.4, color="C1")
-    gainers.set_yticks(places, [words[index] for index in best], parse_math=False)
+    labels, font = with_font("\n".join(words[index] for index in best), 10)
+    gainers.set_yticks(places, labels.splitlines(), parse_math=False, fontproperties=font)
     gainers.invert_yaxis()
     gainers.set(title="The words that gained most", xlabel="Times trained on")
     return figure

@@ -1,4 +1,9 @@
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,6 +11,7 @@ from PIL import Image
 
 from densecap_d2 import DenseCapError
 from densecap_d2.data import CaptionMapper, read_image
+from densecap_d2.data.media import images
 
 from ..helpers import tiny_config, tiny_model
 
@@ -33,11 +39,46 @@ def test_an_image_reads_as_a_viewer_shows_it(tmp_path, name, image, colour):
     assert np.array_equal(read_image(tmp_path / name, "BGR"), pixels[:, :, ::-1])
 
 
-def test_exif_rotation_is_applied(tmp_path):
+@pytest.mark.parametrize("ending", ["jpg", "HEIC", "avif"])
+def test_a_phones_photograph_is_read_and_turned_upright_once(tmp_path, ending):
+    sideways, path = Image.new("RGB", (96, 64), (0, 0, 200)), tmp_path / f"phone.{ending}"
+    sideways.paste((200, 0, 0), (0, 0, 48, 64))
     exif = Image.Exif()
     exif[0x0112] = 6
-    RED.save(tmp_path / "phone.jpg", exif=exif)
-    assert read_image(tmp_path / "phone.jpg").shape == (6, 4, 3)
+    if ending == "HEIC":
+        pillow_heif.from_pillow(sideways).save(path, exif=exif.tobytes())
+    else:
+        images._register_phone_formats()
+        sideways.save(path, exif=exif.tobytes())
+    pixels = read_image(path)
+    assert pixels.shape == (96, 64, 3)
+    np.testing.assert_allclose(pixels[[10, 86], 32].astype(int), [[200, 0, 0], [0, 0, 200]], atol=9)
+    with pytest.raises(DenseCapError, match="the image's bytes: "):
+        read_image(path.read_bytes()[:-30])
+
+
+def test_a_files_bytes_read_as_the_file_does(tmp_path):
+    RED.save(tmp_path / "red.png")
+    assert read_image((tmp_path / "red.png").read_bytes(), "BGR")[0, 0].tolist() == [0, 0, 200]
+    with pytest.raises(DenseCapError, match="the image's bytes: the file is empty"):
+        read_image(b"")
+
+
+def test_threads_decode_at_the_same_time_and_change_no_global(tmp_path, monkeypatch):
+    RED.save(tmp_path / "red.png")
+    both_decoding = threading.Barrier(2, timeout=5)
+    before = Image.MAX_IMAGE_PIXELS, list(warnings.filters)
+
+    def to_pixels(image):
+        both_decoding.wait()
+        assert (Image.MAX_IMAGE_PIXELS, warnings.filters) == before
+        return np.asarray(image)
+
+    monkeypatch.setattr(images, "to_pixels", to_pixels)
+    with ThreadPoolExecutor(2) as pool:
+        assert [p.shape for p in pool.map(read_image, [tmp_path / "red.png"] * 2)] == [
+            (4, 6, 3)
+        ] * 2
 
 
 @pytest.mark.parametrize(("kept", "cause"), [(0, "empty"), (0.6, "truncated"), (None, "not exist")])
@@ -57,6 +98,7 @@ def test_the_thinnest_images_pass_through_the_mapper_and_the_model(tmp_path, siz
     assert tiny_model()([mapped])[0]["instances"].image_size == size[::-1]
 
 
+@pytest.mark.filterwarnings("ignore:Image size")
 def test_the_limit_on_pixels_is_ours_and_pillows_is_left_as_it_was(tmp_path, monkeypatch):
     RED.save(tmp_path / "red.tiff")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2)

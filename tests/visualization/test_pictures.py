@@ -1,13 +1,20 @@
+import resource
+
 import numpy as np
 import pytest
+from PIL import Image
 
+from densecap_d2 import DenseCapError
 from densecap_d2.visualization import (
+    draw_crops,
     draw_regions,
     plot_average_precision,
     plot_word_histogram,
+    save_picture,
     without_repeats,
 )
-from densecap_d2.visualization.canvas import PALETTE, font, wrap
+from densecap_d2.visualization.canvas import PALETTE
+from densecap_d2.visualization.lettering import draw_text, wrap
 
 ODD = ["$\\frac$ 5", "<script>|||", "two\nlines\u2028more", "犬 🐕", "x" * 300, ""]
 
@@ -22,14 +29,38 @@ def test_boxes_are_drawn_in_their_place_and_colour():
 def test_odd_captions_and_boxes_get_room_of_their_own(shape):
     boxes = [[-5, -5, 9000, 9000], [5, 5, 2, 2], *[[0, 0, 1, 1]] * 28]
     picture = draw_regions(np.zeros((*shape, 3), np.uint8), boxes, ODD * 5)
-    assert picture.height > 30 * 22
+    margin = np.asarray(picture)[:, -384:]  # It holds a column of tags, and one of captions.
+    assert (margin[:, :10] == 255).all()
+    tags = [(margin[:, 10] == colour).all(1) for colour in PALETTE]
+    assert [rows.sum() for rows in tags] == [3 * 25] * 10
+    # All the ink of every line is there, so none is cut off or drawn over another.
+    alone = Image.new("RGB", (400, 8000), "white")
+    for row, line in enumerate(line for text in ODD * 5 for line in wrap(text, 17, 330)):
+        draw_text(alone, (20, 20 + 50 * row), line, 17)
+    assert (255 - margin[:, 40:]).sum() == (255 - np.asarray(alone)).sum()
 
 
-def test_wrapping_loses_no_letter_and_keeps_to_the_width():
-    text = " ".join(ODD)
-    lines = wrap(text, font(17), 120)
-    assert "".join(lines).replace(" ", "") == "".join(text.split())
-    assert max(map(font(17).getlength, lines)) <= 120
+def test_a_crop_shows_its_box_with_a_margin():
+    pixels = np.zeros((200, 300, 3), np.uint8)
+    pixels[50:110, 100:160] = 0, 0, 255
+    sheet = np.asarray(draw_crops("", [(pixels, [100, 50, 60, 60], ["", ""])]))
+    outline, inside = (np.argwhere((sheet == c).all(2)) for c in (PALETTE[2], (0, 0, 255)))
+    assert np.ptp(outline, axis=0).tolist() == [165, 165]  # The box is 60 of the crop's 80 pixels.
+    np.testing.assert_allclose(inside.mean(0), outline.mean(0), atol=1)
+
+
+def test_a_picture_that_is_cut_short_is_an_error_and_leaves_the_one_before(tmp_path):
+    path, limits = tmp_path / "noise.jpg", resource.getrlimit(resource.RLIMIT_FSIZE)
+    path.write_text("before")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        with pytest.raises(DenseCapError, match=r"noise\.jpg cannot be written: File too large"):
+            save_picture(Image.effect_noise((99, 99), 50), path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [p.read_text() for p in tmp_path.iterdir()] == ["before"]
+    with pytest.raises(DenseCapError, match="names no format"):
+        save_picture(Image.new("RGB", (1, 1)), tmp_path / "picture.txt")
 
 
 def test_plots_show_their_numbers_and_take_any_text(tmp_path):

@@ -30,6 +30,9 @@ _IMAGE_ENDINGS = (
     ".bmp",
     ".gif",
     ".avif",
+    ".heic",
+    ".heif",
+    ".hif",
     ".ppm",
     ".pgm",
 )

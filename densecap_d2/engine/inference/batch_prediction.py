@@ -19,7 +19,7 @@ from ...data.media.sources import OUTPUT_MARK, Frame, Source, read_frames
 from ...storage.files import as_file_name, digest, write_atomically
 from ...structures.boxes import to_corners
 from ...visualization import draw_regions, without_repeats
-from ...visualization.canvas import fitted
+from ...visualization.canvas import resize_long_side
 from .journal import Entry, Journal
 from .predictor import CaptionPredictor
 
@@ -126,7 +126,7 @@ class BatchPrediction:
         """Browsers show no TIFF and no video frame, and a report should travel with its folder."""
         preview = f"previews/{digest([os.path.abspath(source.path), frame.number])}.jpg"
         height, width, _ = frame.pixels.shape
-        photo, _ = fitted(frame.pixels, min(_PREVIEW_SIDE, max(height, width)))
+        photo, _ = resize_long_side(frame.pixels, min(_PREVIEW_SIDE, max(height, width)))
         with write_atomically(self._folder / preview, sync=False) as stream:
             photo.save(stream, "JPEG", quality=85)
         place = {"key": self._keys[source], "frame": frame.number, "time": frame.time}
