@@ -32,6 +32,7 @@ setup(
         "opencv-python",
         "numpy",
         "pycocoevalcap",
+        "chardet>=7.8",
         "ijson>=3.1",
         "matplotlib>=3.11",
         "pillow>=10.1",

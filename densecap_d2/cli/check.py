@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from ..data import Records, has_boxes, load_dataset, read_image, survey
 from ..data.datasets.usable import Survey, require_stated_size, usable_phrases
+from ..data.formats.table import AnnotationTable
 from ..data.media.images import ImageError
 from ..errors import InputError
+from ..progress import progress
 from ..visualization import draw_regions
 from .common import positive, saving, start_logging
 
@@ -23,6 +23,7 @@ _REGIONS_DRAWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's flags."""
     add = parser.add_argument
     add("annotations", metavar="ANNOTATIONS", help="a file, FILE:SPLIT, or a data set's name")
     add("--images", metavar="DIR", help="the images' folder; without it none is opened")
@@ -32,39 +33,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print the counts, and return the exit status."""
     start_logging()
     if args.draw and not args.images:
         raise InputError("--draw needs --images.")
-    records = load_dataset(args.annotations, args.images or "")
+    records = load_dataset(args.annotations, args.images or "", open_images=bool(args.images))
     max_words = args.max_words or (15 if has_boxes(records) else 20)
     if args.images:
-        found = Survey()
-        for record in _readable(records, found):
-            found.add(usable_phrases(record, max_words))
-            if args.draw and found.images <= _SAMPLES:
-                _draw(record, max_words, args.draw / f"sample_{found.images}.png")
+        totals = Survey()
+        for record in _readable(records, totals):
+            totals.add(usable_phrases(record, max_words))
+            if args.draw and totals.images <= _SAMPLES:
+                _draw(record, max_words, args.draw / f"sample_{totals.images}.png")
     else:
-        found = survey(records, max_words)
-    skipped = dict(sorted(found.skipped.items()))
+        totals = survey(records, max_words)
+    skipped = dict(sorted(totals.skipped.items()))
+    origin = _origin_lines(records)
     if args.json:
-        print(json.dumps({"images": found.images, "regions": found.phrases, "skipped": skipped}))
+        for line in origin:
+            logger.info("%s", line)
+        print(json.dumps({"images": totals.images, "regions": totals.phrases, "skipped": skipped}))
     else:
-        print(f"images: {found.images}")
-        print(f"{'regions' if has_boxes(records) else 'captions'}: {found.phrases}")
+        print(*origin, f"images: {totals.images}", sep="\n")
+        print(f"{'regions' if has_boxes(records) else 'captions'}: {totals.phrases}")
         print("skipped:" if skipped else "skipped: nothing")
         for reason, count in skipped.items():
             print(f"  {reason}: {count}")
     return 0
 
 
-def _readable(records: Records, found: Survey) -> Iterator[dict[str, Any]]:
-    for record in tqdm(records, unit="image", disable=None):
+def _origin_lines(records: Records) -> list[str]:
+    """Say which format was recognised, and which field gave the captions if there was a choice."""
+    if not isinstance(records, AnnotationTable):
+        return []
+    name, sources = records.origin.format_name, records.origin.caption_sources
+    return [f"format: {name}", *([f"captions from: {sources}"] if sources else [])]
+
+
+def _readable(records: Records, totals: Survey) -> Iterator[dict[str, Any]]:
+    for record in progress(records, unit="image"):
         try:
             height, width, _ = read_image(record["file_name"]).shape
             require_stated_size(record, height, width)
         except ImageError as error:
             logger.warning("%s", error)
-            found.skipped[error.reason] += 1
+            totals.skipped[error.reason] += 1
         else:
             yield record | {"height": height, "width": width}
 

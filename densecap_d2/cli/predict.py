@@ -11,7 +11,7 @@ from pathlib import Path
 from detectron2.utils import comm
 
 from ..data import Records, has_boxes, load_dataset
-from ..data.datasets.matching import ImageFinder, given_boxes
+from ..data.datasets.matching import given_boxes, rows_of_files
 from ..data.media.sources import find_sources
 from ..engine.devices import PRECISIONS
 from ..engine.distributed import joined_if_launched
@@ -47,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
     start_logging(quiet=True)
     cfg, sources = model_from(args), find_sources(args.inputs, videos=True)
     truth = load_dataset(args.truth, boxes=not captions_whole_images(cfg)) if args.truth else None
+    rows = rows_of_files(truth, [source.path for source in sources]) if truth else {}
     boxes = given_boxes(sources, args.boxes) if args.boxes else None
     with joined_if_launched(cfg.MODEL.DEVICE), ExitStack() as stack:
         options = {"threshold": args.threshold, "top_k": args.top_k, "precision": args.precision}
@@ -73,7 +74,9 @@ def run(args: argparse.Namespace) -> int:
                 job.write_predictions()
         if comm.is_main_process():
             entries = (entry for _, entry in job.entries())
-            write_report(args.output / "report.html", _marked(job, truth) if truth else entries)
+            write_report(
+                args.output / "report.html", _marked(job, truth, rows) if truth else entries
+            )
             if args.pictures:
                 job.draw_pictures()
             print(args.output / "predictions.json", args.output / "report.html", sep="\n")
@@ -86,11 +89,11 @@ def _number(text: str) -> float:
     return float(text)
 
 
-def _marked(job: BatchPrediction, truth: Records) -> Iterator[Entry]:
-    finder, unknown = ImageFinder(truth), 0
+def _marked(job: BatchPrediction, truth: Records, rows: dict[str, int]) -> Iterator[Entry]:
+    unknown = 0
     with Meteor() as meteor:
         for source, entry in job.entries():
-            if (row := finder.row(source)) is None:
+            if (row := rows.get(source.path)) is None:
                 unknown += 1
             elif has_boxes(truth):
                 (image,) = true_images([truth[row]])

@@ -5,16 +5,16 @@ import json
 import logging
 from pathlib import Path
 
-from ..data import has_boxes, load_dataset
+from ..data import Records, has_boxes, load_dataset
+from ..data.datasets.matching import predictions_for
 from ..data.formats.fields import ImageId
-from ..data.formats.predictions import read_image_captions, read_predictions
+from ..data.formats.predictions import read_image_captions
 from ..errors import InputError
 from ..evaluation import true_captions, true_images
 from ..metrics import (
     PROTOCOLS,
     DenseScores,
     Meteor,
-    TrueImage,
     match_predictions,
     mismatch_warnings,
     paired_bootstrap,
@@ -30,11 +30,11 @@ _COMPARED = ("predictions", "against", "difference")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's flags."""
     add = parser.add_argument
     add("--truth", required=True, metavar="FILE", help="a file, FILE:SPLIT, or a data set's name")
-    add(
-        "--predictions", required=True, metavar="FILE", type=Path, help="COCO results with captions"
-    )
+    add("--predictions", required=True, metavar="FILE", type=Path, help="ours, or another model's")
+    add("--images", metavar="DIR", help="the truth's images, where a format needs their sizes")
     add("--protocol", choices=PROTOCOLS, default="standard", help="lua: as the original evaluator")
     add("--json", action="store_true", help="print the scores as JSON")
     add("--against", metavar="FILE", type=Path, help="other predictions, to compare with")
@@ -42,11 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print the scores, and return the exit status."""
     start_logging()
     with Meteor() as meteor:
-        records = load_dataset(args.truth)
+        records = load_dataset(args.truth, args.images or "")
         if has_boxes(records):
-            _score_regions(true_images(records), meteor, args)
+            _score_regions(records, meteor, args)
         else:
             _score_whole_images(true_captions(records), meteor, args)
     return 0
@@ -62,10 +63,10 @@ def _score_whole_images(
     print(json.dumps(scores) if args.json else "\n".join(lines))
 
 
-def _score_regions(truth: list[TrueImage], meteor: Meteor, args: argparse.Namespace) -> None:
+def _score_regions(records: Records, meteor: Meteor, args: argparse.Namespace) -> None:
     paths = [path for path in (args.predictions, args.against) if path]
-    matches = []
-    for path, predictions in [(path, read_predictions(path)) for path in paths]:
+    truth, matches = true_images(records), []
+    for path, predictions in [(path, predictions_for(records, path)) for path in paths]:
         for warning in mismatch_warnings(truth, predictions):
             logger.warning("%s: %s", path, warning)
         matches.append(match_predictions(truth, predictions, meteor.sentence_scores, args.protocol))
@@ -73,13 +74,13 @@ def _score_regions(truth: list[TrueImage], meteor: Meteor, args: argparse.Namesp
     figures, text = scores._asdict(), _as_text(scores)
     if args.against:
         estimates = dict(zip(_COMPARED, paired_bootstrap(*matches), strict=True))
-        figures["comparison"] = {name: found._asdict() for name, found in estimates.items()}
+        figures["comparison"] = {name: each._asdict() for name, each in estimates.items()}
         text += "\n\nmAP, with its 95% interval by a paired bootstrap over images"
         for name, (value, low, high) in estimates.items():
             text += f"\n{name:>14}{value:7.2f}  ({low:.2f} to {high:.2f})"
     print(json.dumps(figures) if args.json else text)
     if args.plot:
-        tables = {str(path): some.scores().AP for path, some in zip(paths, matches, strict=True)}
+        tables = {str(path): each.scores().AP for path, each in zip(paths, matches, strict=True)}
         with saving(args.plot):
             plot_average_precision(tables).savefig(args.plot)
 

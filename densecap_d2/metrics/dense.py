@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..text import normalize
+from ..text import reference_tokens
 from .boxes import Floats, iou, merge_regions
 from .meteor import Pair
 
@@ -107,7 +107,7 @@ def match_predictions(
     overlaps, meteors = np.zeros((2, len(ranked)))
     regions = []
     questions: dict[int, Pair] = {}
-    plain = cache(normalize)
+    plain = cache(lambda text: " ".join(reference_tokens(text)))
     for place, image in enumerate(truth):
         groups = merge_regions(image.boxes)
         regions.append(len(groups))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..structures.boxes import to_corners, to_xywh
+from ..structures.boxes import OTHER_CONVENTIONS, to_corners
 from .boxes import Floats, iou
 from .dense import Prediction, TrueImage
 
@@ -14,12 +14,6 @@ _BOXES_EXAMINED = 30  # of each image, the best first
 
 Pairs = list[tuple[Floats, Floats]]  # each image's predicted and true boxes
 
-_CONVENTIONS: dict[str, Callable[[Floats], Floats]] = {
-    "x1, y1, x2, y2": to_xywh,
-    "centre x, centre y, width, height": lambda b: np.hstack([b[:, :2] - b[:, 2:] / 2, b[:, 2:]]),
-    "y, x, height, width": lambda b: b[:, [1, 0, 3, 2]],
-    "y1, x1, y2, x2": lambda b: to_xywh(b)[:, [1, 0, 3, 2]],
-}
 _EXPECTED = "Scoring expects x, y, width, height in the original image's pixels."
 
 
@@ -60,7 +54,7 @@ def _box_problem(pairs: Pairs) -> str | None:
 
     fits = {
         f"The boxes look like {name}, the wrong box convention.": _fit(pairs, convert)
-        for name, convert in _CONVENTIONS.items()
+        for name, convert in OTHER_CONVENTIONS.items()
     }
     # Resizing gives each image its own scale, so try that beside one scale for all.
     scale = float(np.median([_reach(boxes) / _reach(truth) for boxes, truth in pairs]))

@@ -1,6 +1,6 @@
 """Converts boxes between the files' x, y, width, height and the models' corners."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,15 @@ def to_corners(boxes: ArrayLike) -> NDArray[np.float64]:
 def to_xywh(corners: ArrayLike) -> NDArray[np.float64]:
     """Return boxes given as x1, y1, x2, y2 as x, y, width, height, in the shape (R, 4)."""
     return _convert(corners, BoxMode.XYXY_ABS, BoxMode.XYWH_ABS)
+
+
+# Each turns (R, 4) boxes in a convention that people mistake for ours into x, y, width, height.
+OTHER_CONVENTIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
+    "x1, y1, x2, y2": to_xywh,
+    "centre x, centre y, width, height": lambda b: np.hstack([b[:, :2] - b[:, 2:] / 2, b[:, 2:]]),
+    "y, x, height, width": lambda b: b[:, [1, 0, 3, 2]],
+    "y1, x1, y2, x2": lambda b: to_xywh(b)[:, [1, 0, 3, 2]],
+}
 
 
 def annotation_boxes(annotations: Sequence[Mapping[str, Any]], mode: int) -> NDArray[np.float64]:

@@ -1,6 +1,6 @@
 """How does text become word ids, and back?"""
 
-from .tokenizer import normalize, tokenize
+from .tokenizer import normalize, reference_tokens, tokenize
 from .vocabulary import END, FIRST_WORD, PAD, START, UNKNOWN, Vocabulary, rare_count
 
 __all__ = [
@@ -12,5 +12,6 @@ __all__ = [
     "Vocabulary",
     "normalize",
     "rare_count",
+    "reference_tokens",
     "tokenize",
 ]

@@ -115,7 +115,7 @@ def test_what_is_wrong_or_ambiguous_is_named_with_its_line(tmp_path, content, me
 
 def test_a_file_in_two_encodings_is_not_garbled(tmp_path):
     (tmp_path / "labels").write_bytes(CLEAN.encode() + "c.jpg,1,1,1,1,née".encode("cp1252"))
-    with pytest.raises(DenseCapError, match="labels, line 5: the file is UTF-8 up to here"):
+    with pytest.raises(DenseCapError, match=r"labels, line 5: this is not UTF-8, but .a café"):
         read_annotations(tmp_path / "labels")
 
 

@@ -20,11 +20,11 @@ def path(tmp_path, monkeypatch):
 
 
 def test_a_second_start_reads_neither_the_file_nor_its_phrases(path, monkeypatch):
-    parsed = formats._read(path, "")
+    parsed = formats._read(path, formats.ReadOptions())
     expected = list(parsed), survey(parsed, 5)
     survey(read_annotations(path), 5)
     with monkeypatch.context() as patch:
-        patch.delattr(formats, "read_delimited")
+        patch.delattr(formats, "reader_of")
         patch.delattr(usable, "tokenize")
         table = read_annotations(path)
         assert (list(table), survey(table, 5)) == expected

@@ -1,4 +1,4 @@
-"""The data sets known by name. Registering them reads nothing."""
+"""Defines the data sets that are known by name. Registering them reads nothing."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -37,6 +37,7 @@ _FLICKR8K_DEV_IMAGES = 500
 
 
 def register_builtin_datasets() -> None:
+    """Put every built-in data set into detectron2's catalog."""
     regions: dict[str, Callable[[], AnnotationTable]] = {}
     captions: dict[str, Callable[[], AnnotationTable]] = {}
     for split in scenes.SPLITS:
@@ -59,7 +60,7 @@ def register_builtin_datasets() -> None:
 
 
 def _load_flickr8k(split: str, *, boxes: bool) -> AnnotationTable:
-    """Its "fit" and "dev" divide "train", for choosing settings without looking at "val"."""
+    """Load a split. "fit" and "dev" divide "train", so that settings are chosen without "val"."""
     root, part = datasets_root() / "flickr8k", "val" if split == "val" else "train"
     name = "region_descriptions.json" if boxes else f"captions_{part}.json"
     table = read_annotations(require(root / name, _FLICKR8K))
@@ -116,7 +117,9 @@ def _subset(
     table: AnnotationTable, ids: Sequence[ImageId], sizes: dict[ImageId, tuple[int, int]]
 ) -> AnnotationTable:
     wanted = set(ids)
-    table = table.select([row for row, found in enumerate(table.image_ids) if found in wanted])
+    table = table.select(
+        [row for row, image_id in enumerate(table.image_ids) if image_id in wanted]
+    )
     if absent := len(wanted) - len(table):
         logger.warning(
             "%d of the split's %d images are not in the annotations.", absent, len(wanted)

@@ -1,8 +1,8 @@
-"""Putting data sets into detectron2's catalog, and taking them out."""
+"""Puts data sets into detectron2's catalog, and loads them by name or from a file."""
 
+import logging
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,13 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from ...errors import InputError, MissingFileError
 from ...storage.files import StrPath, require
 from ..formats import read_annotations
-from ..formats.table import Records, has_boxes
+from ..formats.table import AnnotationTable, Records, has_boxes
+from .box_fit import find_misfit
+from .image_files import measured_sizes, with_images, with_pixel_boxes
+
+logger = logging.getLogger(__name__)
+
+_IMAGES_EXAMINED = 200
 
 
 def register_dense_captions(
@@ -35,12 +41,13 @@ def register_dense_captions(
 def register_image_captions(
     name: str, annotations: StrPath, image_root: StrPath, *, split: StrPath = ""
 ) -> None:
-    """The same as `register_dense_captions`, for captions of whole images."""
+    """Do as `register_dense_captions` does, for captions of whole images."""
     load = partial(_load_file, name, Path(annotations), Path(image_root), str(split), boxes=False)
     register(name, load, boxes=False, image_root=str(image_root))
 
 
 def register(name: str, load: Callable[[], Records], *, boxes: bool, **metadata: Any) -> None:
+    """Put a data set of regions or of whole-image captions into the catalog."""
     if name in DatasetCatalog:
         raise InputError(f'A data set named "{name}" is already registered.')
     DatasetCatalog.register(name, load)
@@ -50,24 +57,21 @@ def register(name: str, load: Callable[[], Records], *, boxes: bool, **metadata:
     MetadataCatalog.get(name).set(evaluator_type=kind, **metadata)
 
 
-def load_dataset(name: str, image_root: str = "", *, boxes: bool | None = None) -> Records:
-    """
+def load_dataset(
+    name: str, image_root: str = "", *, boxes: bool | None = None, open_images: bool = True
+) -> Records:
+    """Return a data set's dicts, and warn if a file's boxes do not seem to fit its images.
+
     Args:
-        name: a registered data set, an annotation file, or "FILE:SPLIT".
+        name: a registered data set, a file or folder of labels, or "FILE:SPLIT".
         image_root: for a file. By default its own folder, or the "images" in it.
         boxes: whether it must hold regions or whole-image captions. None: either.
+        open_images: False leaves boxes that are relative to an unknown size as they are.
     """
     if name in DatasetCatalog:
         records: Records = DatasetCatalog.get(name)
     else:
-        path, split = _as_file(name)
-        table = read_annotations(path, split)
-        folder = path if path.is_dir() else path.parent
-        if image_root:
-            folder = require(Path(image_root), f"It should hold the images of {path}.")
-        elif os.path.exists(folder / "images" / table.file_names[0]):
-            folder /= "images"
-        records = replace(table, image_root=str(folder))
+        records = _load_table(*_as_file(name), image_root, open_images=open_images)
     if not records:
         raise InputError(f'The data set "{name}" has no image.')
     return records if boxes is None else _of_kind(records, f'The data set "{name}"', boxes)
@@ -84,10 +88,23 @@ def _as_file(name: str) -> tuple[Path, str]:
     )
 
 
+def _load_table(path: Path, split: str, image_root: str, *, open_images: bool) -> AnnotationTable:
+    table = with_images(read_annotations(path, split), path, image_root)
+    if open_images:
+        table = with_pixel_boxes(table, path, strict=False)
+    if table.has_boxes and table.origin.units == "pixels":
+        sample = table[:: -(-len(table) // _IMAGES_EXAMINED)]
+        sizes = measured_sizes(sample, range(len(sample))) if open_images else sample.sizes
+        if misfit := find_misfit(sample, sizes):
+            of_sample = f", in {len(sample)} of its images" if len(sample) < len(table) else ""
+            logger.warning("%s%s: %s", path, of_sample, misfit.message)
+    return table
+
+
 def _load_file(name: str, path: Path, image_root: Path, split: str, *, boxes: bool) -> Records:
-    table = read_annotations(require(path, f'It should hold the data set "{name}".'), split)
+    require(path, f'It should hold the data set "{name}".')
     require(image_root, f'It should hold the images of the data set "{name}".')
-    return _of_kind(replace(table, image_root=str(image_root)), str(path), boxes)
+    return _of_kind(_load_table(path, split, str(image_root), open_images=True), str(path), boxes)
 
 
 def _of_kind(records: Records, what: str, boxes: bool) -> Records:

@@ -1,55 +1,140 @@
-"""Finding a loose file among the images of an annotation file."""
+"""Gives loose files their boxes or their truth, and predictions the ids that the truth uses."""
 
 import logging
 import os
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
 
 from ...errors import InputError
-from ..formats import read_boxes
-from ..formats.fields import image_id
-from ..formats.table import Records, without_regions
+from ...metrics import Prediction
+from ..formats import read_annotations, read_boxes
+from ..formats.fields import ImageId, image_id
+from ..formats.predictions import has_own_layout, read_named_predictions
+from ..formats.table import AnnotationTable, Records, without_regions
+from ..media.images import ImageError
 from ..media.sources import Source
+from .box_fit import find_misfit
+from .image_files import measured_sizes, with_pixel_boxes
+from .names import match_files, match_ids
+from .usable import box_faults, describe, require_stated_size
 
 logger = logging.getLogger(__name__)
 
 
-class ImageFinder:
-    def __init__(self, records: Records) -> None:
-        self._by_name = defaultdict(list)
-        self._by_id = {}
-        for row, record in enumerate(without_regions(records)):
-            parts = PurePath(record["file_name"]).parts
-            self._by_name[parts[-1]].append((parts, row))
-            self._by_id[image_id(record["image_id"])] = row
-
-    def row(self, source: Source) -> int | None:
-        """The one image whose name is the longest ending of the file's path; or else by its id."""
-        path = PurePath(os.path.abspath(source.path)).parts
-        fits = [
-            (len(parts), row)
-            for parts, row in self._by_name[path[-1]]
-            if path[-len(parts) :] == parts
-        ]
-        return max(fits)[1] if fits else self._by_id.get(source.image_id)
+def rows_of_files(records: Records, paths: Sequence[str]) -> dict[str, int]:
+    """Return the row of the data set that describes each file, for the files that it has."""
+    foreign = isinstance(records, AnnotationTable) and records.origin.foreign_paths
+    matches = match_files(list(_names(records)), paths, foreign=foreign)
+    rows = {index: row for row, index in matches.items()}
+    return {path: rows[index] for index, path in enumerate(paths) if index in rows}
 
 
 def given_boxes(sources: Sequence[Source], path: Path) -> dict[Source, list[list[float]]]:
-    """Return the boxes that a file gives each input, in their order, as x, y, width, height."""
+    """Return the boxes that a file gives each input, in their order, as x, y, width, height.
+
+    Whatever `densecap check` would find is a warning. No box is left out.
+    """
     table = read_boxes(path)
-    finder = ImageFinder(table)
-    rows = {source: row for source in sources if (row := finder.row(source)) is not None}
+    rows = rows_of_files(table, [source.path for source in sources])
     if not rows:
         raise InputError(
-            f"{path} has no box for any input. Its first image is {table.file_names[0]}."
+            f"{path} has no box for any input. Its first image is {table.file_names[0]}, and a "
+            "folder in a name must be the input's folder too."
         )
     if len(rows) < len(sources):
         logger.warning("%d inputs are not in %s, and are left out.", len(sources) - len(rows), path)
-    if unused := len(table) - len(set(rows.values())):
+    if unused := len(table) - len(rows):
         logger.warning("%d images of %s are not among the inputs.", unused, path)
-    # The file's own ids, so that the results can be joined to it again.
+    table = replace(table.select(list(rows.values())), file_names=list(rows))
+    table = with_pixel_boxes(table, path, strict=False)
+    _warn_of_faults(table, path)
+    # The results keep the file's own ids, so that they can be joined to it again.
     return {
-        Source(source.path, table.image_ids[row]): [r["bbox"] for r in table[row]["annotations"]]
-        for source, row in rows.items()
+        Source(record["file_name"], record["image_id"]): [a["bbox"] for a in record["annotations"]]
+        for record in table
     }
+
+
+def predictions_for(truth: Records, path: Path) -> list[Prediction]:
+    """Read predictions in any format, with the truth's ids and in its images' pixels."""
+    true_ids = [image_id(record["image_id"]) for record in without_regions(truth)]
+    true_names = dict(zip(true_ids, _names(truth), strict=True))
+    if has_own_layout(path):
+        predictions, names = read_named_predictions(path)
+        if isinstance(truth, AnnotationTable) and not truth.origin.has_names:
+            return predictions
+        ids = {old: new for old, new in match_ids(names, true_names).items() if old != new}
+        return [
+            p._replace(image_id=ids[p.image_id]) if p.image_id in ids else p for p in predictions
+        ]
+    table = read_annotations(path)
+    if not table.has_boxes:
+        raise InputError(f"{path} holds captions of whole images, and the truth has boxes.")
+    if table.origin.has_names:
+        ids = match_ids(dict(zip(table.image_ids, table.file_names, strict=True)), true_names)
+        table = replace(table, image_ids=[ids.get(given, given) for given in table.image_ids])
+    if table.origin.units != "pixels":
+        table = _in_true_pixels(table, truth, true_ids, path)
+    scores = table.scores
+    if not len(scores):
+        logger.warning("%s has no scores, so each image's regions rank in their order.", path)
+        scores = np.zeros(len(table.boxes))
+        for start, stop in table.spans:
+            scores[start:stop] = -np.arange(stop - start)
+    elif np.isnan(scores).any():
+        raise InputError(
+            f"{path}: {np.isnan(scores).sum()} regions lack the score that others have."
+        )
+    return [
+        Prediction(table.image_ids[row], tuple(box), score, caption)
+        for row, (start, stop) in enumerate(table.spans)
+        for box, score, caption in zip(
+            table.boxes[start:stop].tolist(),
+            scores[start:stop].tolist(),
+            table.phrases(row),
+            strict=True,
+        )
+    ]
+
+
+def _names(records: Records) -> Sequence[str]:
+    if isinstance(records, AnnotationTable):
+        return records.file_names
+    return [record.get("file_name", "") for record in records]
+
+
+def _in_true_pixels(
+    table: AnnotationTable, truth: Records, true_ids: list[ImageId], path: Path
+) -> AnnotationTable:
+    """Scale the boxes by the size that the truth states, or else by that of its image."""
+    images = dict(zip(true_ids, without_regions(truth), strict=True))
+    unknown = {"height": 1, "width": 1}  # Such an image is not scored, so any size serves.
+    records = [images.get(given, unknown) for given in table.image_ids]
+    sizes = np.array([[record.get("height", 0), record.get("width", 0)] for record in records])
+    names = [record.get("file_name", "") for record in records]
+    return with_pixel_boxes(replace(table, sizes=sizes, file_names=names), path, strict=True)
+
+
+def _warn_of_faults(table: AnnotationTable, path: Path) -> None:
+    sizes = measured_sizes(replace(table, sizes=np.zeros_like(table.sizes)), range(len(table)))
+    faults, first = Counter[str](), ""
+    for record, (height, width) in zip(table, sizes.tolist(), strict=True):
+        if height:  # An image that cannot be opened is reported when its turn comes.
+            try:
+                require_stated_size(record, height, width)
+            except ImageError as error:
+                logger.warning("%s", error)
+            _, reasons = box_faults(record | {"height": height, "width": width})
+            for number, reason in enumerate(reasons, 1):
+                if reason:
+                    faults[reason] += 1
+                    first = first or f"box {number} of {os.path.basename(record['file_name'])}"
+    if faults:
+        message = "%s has boxes with no area, or none inside the image (%s), such as %s. %s"
+        logger.warning(message, path, describe(faults), first, "Their captions mean nothing.")
+    if misfit := find_misfit(table, sizes):
+        logger.warning("%s: %s", path, misfit.message)

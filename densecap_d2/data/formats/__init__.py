@@ -1,62 +1,89 @@
-"""Annotation files, in whichever format their content shows."""
+"""How does a file of labels, in whichever format its content shows, become one table?"""
 
+import logging
 from pathlib import Path
 
 from ...errors import InputError
-from .builder import TableBuilder
-from .delimited import read_delimited
-from .entities import read_entities
-from .fields import ids_of_files
-from .json_formats import read_json
+from .builder import ReadOptions, TableBuilder
+from .fields import FieldError, ids_of_files
+from .label_file import LabelFile
+from .readers import ONE_FILE_AN_IMAGE, PLAIN, reader_of
 from .table import AnnotationTable
 from .table_cache import cached_table
-from .text_file import first_characters, read_text
+from .text_file import read_text
+
+logger = logging.getLogger(__name__)
 
 
-def read_annotations(path: Path, split: str = "") -> AnnotationTable:
+def read_annotations(
+    path: Path, split: str = "", *, text: str = "", box_format: str = ""
+) -> AnnotationTable:
     """Read regions or whole-image captions in one of the formats of docs/data.md.
 
     Nothing is left out here. Training skips what it cannot use, and scoring counts everything.
+    The boxes are in pixels unless `origin.units` says that they await their images' sizes.
 
     Args:
+        path: a file, or a folder with one file for each image.
         split: a value of the file's own "split" field, or a text file that lists images.
+        text, box_format: as in `ReadOptions`.
     """
     if split and Path(split).is_file():
-        return _listed_in(Path(split), read_annotations(path))
-    return cached_table(path, split, lambda: _read(path, split))
+        return _listed_in(Path(split), read_annotations(path, text=text, box_format=box_format))
+    options = ReadOptions(split, text, box_format)
+    return cached_table(path, options, lambda: _read(path, options))
 
 
 def read_boxes(path: Path) -> AnnotationTable:
-    """The same formats, and COCO's instances and results. Captions need not be there."""
-    table = _read(path, "", needs_captions=False)
+    """Read the boxes of the same formats, or of COCO results. Captions need not be there."""
+    table = _read(path, ReadOptions(needs_captions=False))
     if not table.boxes.size:
         raise InputError(f"{path} has no box.")
     return table
 
 
-def _read(path: Path, split: str, *, needs_captions: bool = True) -> AnnotationTable:
-    builder = TableBuilder(needs_captions=needs_captions)
-    start = "<" if path.is_dir() else first_characters(path)
-    if start[0] == "<":
-        read_entities(path, builder)
-    elif _is_json(start):
-        read_json(path, builder, split)
+def _read(path: Path, options: ReadOptions) -> AnnotationTable:
+    builder = TableBuilder(options)
+    if path.is_dir():
+        name = _read_folder(path, builder)
     else:
-        read_delimited(path, builder, split)
-    table = builder.build()
-    if split and (not table or start[0] == "<"):
-        raise InputError(f'No image of {path} has the split "{split}", and no file has that name.')
-    if not table:
-        raise InputError(f"{path} lists no image.")
-    boxes = table.boxes
-    if boxes.size and boxes.max() <= 1 and (boxes % 1).any():
-        raise InputError(f"{path}: every box lies between 0 and 1. Give boxes in pixels.")
-    return table
+        reader = reader_of(file := LabelFile(path))
+        reader.read(file, builder)
+        name = reader.NAME
+    if options.box_format and name not in [reader.NAME for reader in PLAIN]:
+        raise InputError(f"{path} is {name}, whose boxes have one form. Leave out --box-format.")
+    try:
+        table = builder.build(name)
+    except FieldError as error:
+        raise error.at(str(path)) from None
+    return table if table.images_to_measure() else table.in_pixels(table.sizes)
 
 
-def _is_json(start: str) -> bool:
-    """A title such as "[draft] regions" above a table is no list."""
-    return start[0] == "{" or (start[0] == "[" and not start[1:].lstrip()[:1].isalpha())
+def _read_folder(path: Path, builder: TableBuilder) -> str:
+    """Read every file that labels one image, at any depth, and return their format's name."""
+    root = path.absolute().parent if path.name == "Sentences" else path
+    root = root / "Annotations" if (root / "Annotations").is_dir() else root
+    name, others = "", []
+    for place in sorted(root.rglob("*")):
+        relative = place.relative_to(root)
+        is_hidden = any(part.startswith(".") for part in relative.parts)
+        if place.suffix.lower() not in (".json", ".xml") or is_hidden or place.is_dir():
+            continue
+        file = LabelFile(place, relative.parent.as_posix())
+        if reader := next((each for each in ONE_FILE_AN_IMAGE if each.recognises(file)), None):
+            if name not in ("", reader.NAME):
+                raise InputError(f"{place} is {reader.NAME}, and the files before it are {name}.")
+            reader.read(file, builder)
+            name = reader.NAME
+        else:
+            others.append(place)
+    if not name:
+        kinds = ", ".join(reader.NAME for reader in ONE_FILE_AN_IMAGE)
+        cure = f" To read one file, name it, such as {others[0]}." if others else ""
+        raise InputError(f"{path} is a folder, and holds no file of these kinds: {kinds}.{cure}")
+    if others:
+        logger.warning("%d files are not %s, and are left out: %s", len(others), name, others[0])
+    return name
 
 
 def _listed_in(path: Path, table: AnnotationTable) -> AnnotationTable:

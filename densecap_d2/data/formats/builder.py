@@ -1,38 +1,85 @@
+"""Collects what a reader finds, chooses each region's caption, and makes the table."""
+
+import math
+import posixpath
+import re
 from array import array
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import fields
+from .columns import CAPTION_NAMES, CLASS_NAMES, plain
 from .fields import Box, FieldError, ImageId, ids_of_files, shown
-from .table import AnnotationTable
+from .table import AnnotationTable, Origin, Units
 
 MAX_REGIONS_AN_IMAGE = 5_000
 
+_CLASS = "the class name"
+_NOT_TEXT = re.compile(r"true|false|[-+]?[\d.]+", re.IGNORECASE)
+
+
+class ReadOptions(NamedTuple):
+    """Holds what the caller settles about a file.
+
+    Attributes:
+        split: keep only the images whose "split" field has this value.
+        text: the field that holds the captions, or "class".
+        box_format: "xywh" or "xyxy", for a box that is a bare list of four numbers.
+        needs_captions: False where only the boxes are wanted.
+    """
+
+    split: str = ""
+    text: str = ""
+    box_format: str = ""
+    needs_captions: bool = True
+
 
 class TableBuilder:
-    """Collects images and their phrases in any order."""
+    """Collects images and their phrases in any order.
 
-    def __init__(self, *, needs_captions: bool = True) -> None:
-        self.needs_captions = needs_captions
-        self._rows: dict[ImageId | tuple[str], int] = {}  # by id, or else by (file name,)
+    Attributes:
+        units, foreign_paths: a reader sets these, as `Origin` describes them.
+    """
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.units: Units = "pixels"
+        self.foreign_paths = False
+        self._has_names = False
+        self._has_splits = False
+        self._caption_sources: Counter[str] = Counter()
+        self._has_named_class = False
+        self._rows: dict[ImageId | tuple[str], int] = {}  # The key is an id, or (file name,).
         self._file_names: list[str] = []
         self._sizes: list[tuple[int, int]] = []
         self._counts: list[int] = []
         self._owners = array("i")
         self._boxes = array("d")
+        self._scores = array("d")  # It ends at the last phrase that has a score.
         self._has_boxes: bool | None = None
         self._phrase_ends = array("q", [0])
         self._phrase_bytes = bytearray()
 
     def row(self, image_id: ImageId) -> int | None:
+        """Return the row of the image with this id, if there is one."""
         return self._rows.get(image_id)
+
+    def takes_split(self, split: Any) -> bool:
+        """Return whether an image of this split is wanted. Karpathy's "restval" is "train"."""
+        self._has_splits, given = True, str(split).strip().lower()
+        return self.options.split.lower() in ("", "train" if given == "restval" else given)
 
     def add_image(
         self, image_id: ImageId | None, file_name: str | None, size: tuple[int, int] = (0, 0)
     ) -> int:
-        """The image's row. It needs an id or a name, and gets the other from that."""
+        """Return the image's row. It needs an id or a name, and gets the other from that."""
         key = (file_name or "",) if image_id is None else image_id
         if (row := self._rows.get(key)) is None:
             row = self._rows[key] = len(self._rows)
+            self._has_names |= bool(file_name)
             self._file_names.append(file_name or f"{image_id}.jpg")
             self._sizes.append(size)
             self._counts.append(0)
@@ -41,9 +88,50 @@ class TableBuilder:
                 f"the id {shown(image_id)} names both {shown(self._file_names[row])} "
                 f"and {shown(file_name)}."
             )
+        elif not all(self._sizes[row]):
+            self._sizes[row] = size
         return row
 
-    def add_phrase(self, row: int, box: Box | None, phrase: str) -> None:
+    def add_sole_image(self, folder: str, name: Any, size: tuple[int, int] = (0, 0)) -> int:
+        """Return the row of the one image that a label file in `folder` describes."""
+        self.foreign_paths = True
+        path = posixpath.normpath(posixpath.join(folder, fields.file_name(name)))
+        if (path,) in self._rows:
+            raise FieldError(f"an earlier file labels {shown(path)} too. Correct or remove one.")
+        return self.add_image(None, path, size)
+
+    def add_region(
+        self,
+        row: int,
+        box: Box | None,
+        attributes: Mapping[str, Any],
+        class_name: Any = None,
+        score: float | None = None,
+    ) -> None:
+        """Add a region whose caption is its one text attribute, or else its class name.
+
+        An attribute whose value is a tuple gives one caption for each of its texts.
+        """
+        if not self.options.needs_captions:
+            self.add_phrase(row, box, "", score)
+            return
+        name = self._text_attribute(attributes)
+        value = attributes[name] if name else ""
+        texts = [fields.caption(text) for text in (value if isinstance(value, tuple) else [value])]
+        if texts := [text for text in texts if text.strip()]:
+            self._caption_sources[f'"{name}"'] += len(texts)
+        elif self.options.text and plain(self.options.text) not in CLASS_NAMES:
+            texts = [""]
+        elif (texts := [fields.caption(class_name)])[0]:
+            self._caption_sources[_CLASS] += 1
+            self._has_named_class |= not texts[0].strip().isdecimal()
+        for text in texts:
+            self.add_phrase(row, box, text, score)
+
+    def add_phrase(
+        self, row: int, box: Box | None, phrase: str, score: float | None = None
+    ) -> None:
+        """Add a region or, with no box, a caption of the whole image."""
         if self._has_boxes is None:
             self._has_boxes = box is not None
         elif self._has_boxes != (box is not None):
@@ -54,28 +142,73 @@ class TableBuilder:
             raise FieldError(
                 f"its image has more than {MAX_REGIONS_AN_IMAGE:,} captions, the limit."
             )
+        if score is not None:
+            self._scores.extend([math.nan] * (len(self._owners) - len(self._scores)) + [score])
         self._owners.append(row)
         self._boxes.extend(box or ())
         self._phrase_bytes += phrase.encode("utf-8", "surrogatepass")
         self._phrase_ends.append(len(self._phrase_bytes))
 
-    def build(self) -> AnnotationTable:
+    def build(self, format_name: str) -> AnnotationTable:
+        """Return the table, or refuse one that shows that the file was not understood."""
+        self._require_understood()
         owners, ends = np.asarray(self._owners), np.asarray(self._phrase_ends)
         boxes = np.asarray(self._boxes).reshape(len(owners), 0 if self._has_boxes is False else 4)
-        starts, stops = ends[:-1], ends[1:]
+        if self.units == "pixels" and boxes.size and boxes.max() <= 1 and (boxes % 1).any():
+            raise FieldError("every box lies between 0 and 1. Give boxes in pixels.")
+        if self._scores:
+            self._scores.extend([math.nan] * (len(owners) - len(self._scores)))
+        starts, stops, scores = ends[:-1], ends[1:], np.asarray(self._scores)
         if (owners[1:] < owners[:-1]).any():
             order = owners.argsort(kind="stable")
             boxes, starts, stops = boxes[order], starts[order], stops[order]
+            scores = scores[order] if len(scores) else scores
         counts = np.array(self._counts, dtype=np.int64)
         unnamed = [key[0] for key in self._rows if isinstance(key, tuple)]
         made = dict(zip(unnamed, ids_of_files(unnamed, taken=self._rows), strict=True))
+        sources = ", ".join(f"{name} ({n})" for name, n in self._caption_sources.most_common())
         return AnnotationTable(
             image_ids=[made[key[0]] if isinstance(key, tuple) else key for key in self._rows],
             file_names=self._file_names,
             sizes=np.array(self._sizes, dtype=np.int64).reshape(-1, 2),
             spans=np.column_stack([counts.cumsum() - counts, counts.cumsum()]),
             boxes=boxes,
+            scores=scores,
             phrase_starts=starts,
             phrase_stops=stops,
             phrase_bytes=np.frombuffer(self._phrase_bytes, dtype=np.uint8),
+            origin=Origin(format_name, sources, self.units, self.foreign_paths, self._has_names),
         )
+
+    def _text_attribute(self, attributes: Mapping[str, Any]) -> str | None:
+        if wanted := plain(self.options.text):
+            return next((name for name in attributes if plain(name) == wanted), None)
+        usual = [name for name in attributes if plain(name) in CAPTION_NAMES]
+        names = [name for name in usual if attributes[name]] or usual[:1]
+        names = names or [name for name, value in attributes.items() if _is_text(value)]
+        if len(names) > 1:
+            raise FieldError(
+                f'both "{names[0]}" and "{names[1]}" could be the caption. '
+                "Choose with `densecap convert --text FIELD`."
+            )
+        return names[0] if names else None
+
+    def _require_understood(self) -> None:
+        split, text = self.options.split, self.options.text
+        if split and not (self._rows and self._has_splits):
+            raise FieldError(f'no image has the split "{split}", and no file has that name.')
+        if not self._rows:
+            raise FieldError("it lists no image.")
+        if text and not self._caption_sources:
+            raise FieldError(f'no region has a text in a field named "{text}".')
+        if set(self._caption_sources) == {_CLASS} and not (self._has_named_class or text):
+            raise FieldError(
+                "its classes are numbers, and no region has a text. Put names in their place, or "
+                "keep the numbers as captions with `densecap convert --text class`."
+            )
+
+
+def _is_text(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(value)
+    return isinstance(value, str) and bool(value.strip()) and not _NOT_TEXT.fullmatch(value)

@@ -1,118 +1,124 @@
-"""CSV and TSV as spreadsheets save them, and Flickr's token files."""
+"""Splits CSV and TSV, as spreadsheets save them, into rows and numbers."""
 
 import csv
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...errors import InputError
-from . import fields
-from .builder import TableBuilder
-from .columns import Columns, plain
-from .fields import FieldError, shown
-from .numbers import Numbers
-from .records import add_record
+from .fields import MAX_CAPTION_CHARACTERS
 from .text_file import open_text
 
 _DELIMITERS = ",;\t|"
-_LINES_BEFORE_HEADER = 50
-_TOKEN_LINE = re.compile(r"([^\t]+)#\d+\t(.*)", re.DOTALL)
-_SUMS = ("total", "sum", "grandtotal")
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_NUMBER = re.compile(r"[+-]?\d*\.?\d+([eE][+-]?\d+)?")
 
 
-def read_delimited(path: Path, builder: TableBuilder, split: str) -> None:
-    with open_text(path) as stream:
-        start = list(islice(stream, _LINES_BEFORE_HEADER))
-    if _TOKEN_LINE.match("".join(start).lstrip()) and not split:
-        _read_tokens(path, builder)
-        return
-    line, delimiter, header = _find_header(path, start, builder.needs_captions)
-    columns, plain_header = Columns(tuple(header)), list(map(plain, header))
-    try:
-        numbers = Numbers(delimiter, in_lists=len(columns.box_keys) == 1)
-        needed = [*columns.box_keys, columns.key("caption"), columns.key("file")]
-        length = 1 + max(header.index(key) for key in needed if key)
-        for line, cells in _rows(path, line, delimiter):  # noqa: B020 (the error names it)
-            if (
-                not "".join(cells).strip()
-                or list(map(plain, cells[:length])) == plain_header[:length]
-            ):
-                continue
-            if len(cells) < length or "".join(cells[len(header) :]).strip():
-                raise FieldError(
-                    f"it has {len(cells)} cells, and the header {len(header)}. "
-                    f"A cell that holds {delimiter!r} must be in double quotes."
-                )
-            record: dict[str, Any] = dict.fromkeys(header, "")
-            record.update(zip(header, map(str.strip, cells), strict=False))
-            if plain(cells[0]) in _SUMS and not columns.get(record, "caption"):
-                continue
-            for key in columns.box_keys:
-                record[key] = numbers.read(record[key], f"{path}, line {line}: {key}")
-            add_record(builder, record, split)
-    except FieldError as error:
-        raise error.at(f"{path}, line {line}") from None
-    numbers.require_certain()
+class Header(NamedTuple):
+    """Holds a table's column names, with their line (from 1) and the delimiter between them."""
+
+    line: int
+    delimiter: str
+    cells: list[str]
 
 
-def _find_header(path: Path, lines: list[str], needs_captions: bool) -> tuple[int, str, list[str]]:
-    """Its line, the delimiter and the cells. Titles and notes may stand above it."""
+def find_header(lines: list[str], accepts: Callable[[list[str]], bool]) -> Header | None:
+    """Return the first line whose cells `accepts` takes. Titles and notes may stand above it."""
     for number, line in enumerate(lines, 1):
         for delimiter in _DELIMITERS:
-            cells = next(
-                csv.reader([line[:50_000]], delimiter=delimiter, skipinitialspace=True), []
-            )
-            while cells and not cells[-1].strip():
+            reader = csv.reader([line[:50_000]], delimiter=delimiter, skipinitialspace=True)
+            cells = [cell.strip() for cell in next(reader, [])]
+            while cells and not cells[-1]:
                 cells.pop()
-            columns = Columns(tuple(cells))
-            roles = ["caption"] if needs_captions else ["left", "bbox"]
-            if any(map(columns.has, roles)) and (columns.has("file") or columns.has("image_id")):
-                return number, delimiter, cells
-    number, first = next(((n, text) for n, text in enumerate(lines, 1) if text.strip()), (1, ""))
-    raise InputError(
-        f"{path}, line {number}: found {shown(first.strip())}, which is neither JSON nor a header. "
-        'A table needs the columns "file_name" and "caption", and for regions "x", "y", "width" '
-        'and "height".'
-    )
+            if accepts(cells):
+                return Header(number, delimiter, cells)
+    return None
 
 
-def _rows(path: Path, header_line: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row under the header, with the line that it starts on."""
-    if delimiter == "\t":
+def read_rows(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row under the header that is not blank, after the line that it starts on."""
+    if header.delimiter == "\t":
         try:
-            for _ in _parse(path, header_line, delimiter=delimiter):
+            for _ in _parse(path, header):
                 pass
-        except InputError:  # plain TSV has no quoting, so its quotes need not pair up
-            return _parse(path, header_line, delimiter=delimiter, quoting=csv.QUOTE_NONE)
-    return _parse(path, header_line, delimiter=delimiter)
+        except InputError:  # Plain TSV has no quoting, so its quotes need not pair up.
+            return _parse(path, header, quoting=csv.QUOTE_NONE)
+    return _parse(path, header)
 
 
-def _parse(path: Path, header_line: int, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
+def read_json_cells(path: Path, header: Header) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the rows of a table whose cells may hold JSON lists and objects, after their places."""
+    for line, cells in read_rows(path, header):
+        if cells != header.cells:
+            yield (
+                f"{path}, line {line}",
+                dict(zip(header.cells, map(_decoded, cells), strict=False)),
+            )
+
+
+def _decoded(cell: str) -> Any:
+    try:
+        return json.loads(cell) if cell.startswith(("[", "{")) else cell
+    except (RecursionError, ValueError):
+        return cell
+
+
+def _parse(path: Path, header: Header, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
     with open_text(path) as stream:
-        lines = islice(stream, header_line, None)
-        reader, line = csv.reader(lines, strict=True, skipinitialspace=True, **dialect), 1
+        lines, line = islice(stream, header.line, None), 1
+        reader = csv.reader(
+            lines, delimiter=header.delimiter, strict=True, skipinitialspace=True, **dialect
+        )
         try:
             for cells in reader:
-                yield header_line + line, cells
+                if "".join(cells).strip():
+                    yield header.line + line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise InputError(
-                f"{path}, line {header_line + line}: a quote is left open, or text follows "
-                f"one ({error}). Inside quotes, write a quote twice."
-            ) from None
+            if "field limit" not in str(error):
+                cause = (
+                    f"a quote is left open, or text follows one ({error}). "
+                    "Inside quotes, write a quote twice."
+                )
+            else:
+                cause = (
+                    f"a cell has more than {csv.field_size_limit():,} characters. "
+                    f"The limit for a caption is {MAX_CAPTION_CHARACTERS:,}."
+                )
+                if reader.line_num > line:
+                    cause += " If it should end on this line, its closing quote is missing."
+            raise InputError(f"{path}, line {header.line + line}: {cause}") from None
 
 
-def _read_tokens(path: Path, builder: TableBuilder) -> None:
-    """Lines such as "1000268201_693b08cb0e.jpg#0<tab>A child in a pink dress ."."""
-    with open_text(path) as stream:
-        for number, line in enumerate(stream, 1):
-            try:
-                if found := _TOKEN_LINE.fullmatch(line):
-                    row = builder.add_image(None, found[1].strip())
-                    builder.add_phrase(row, None, fields.caption(found[2].strip()))
-                elif line.strip():
-                    raise FieldError(f"expected NAME#NUMBER, a tab and a caption: {shown(line)}")
-            except FieldError as error:
-                raise error.at(f"{path}, line {number}") from None
+class Numbers:
+    """Reads one table's numbers. Its other cells may settle what "1.234" alone leaves open."""
+
+    def __init__(self, delimiter: str, *, in_lists: bool) -> None:
+        self._in_lists = in_lists
+        self._usual_mark = "," if delimiter == ";" else "."
+        self._sure_marks: set[str] = set()
+        self._doubts: dict[str, str] = {}
+
+    def read(self, cell: str, place: str) -> str | list[str]:
+        """Return the cell with a decimal point, or the numbers of a cell such as "[1, 2, 3, 4]"."""
+        if self._in_lists:
+            return cell and re.split(r"[\s,]+", cell.strip("[]() "))
+        mark = max(".,", key=cell.rfind)
+        if mark not in cell:
+            return cell
+        if not _COULD_BE_THOUSANDS.fullmatch(cell):
+            self._sure_marks.add(mark)
+        elif mark not in self._doubts:
+            readings = f"{cell.replace(mark, '')} or {cell.replace(mark, '.')}"
+            self._doubts[mark] = f'{place} is "{cell}", which could be {readings}.'
+        number = cell.replace("." if mark == "," else ",", "").replace(",", ".")
+        return number if _NUMBER.fullmatch(number) else cell
+
+    def require_certain(self) -> None:
+        """Refuse a number that is still ambiguous after the last cell."""
+        for mark, doubt in self._doubts.items():
+            if mark not in (self._sure_marks or self._usual_mark):
+                raise InputError(f"{doubt} Save the numbers without marks for thousands.")

@@ -1,4 +1,4 @@
-"""COCO results files: the objects that some detector has already found."""
+"""Reads COCO results files, which hold the objects that a detector has already found."""
 
 from collections.abc import Container, Sequence
 from pathlib import Path
@@ -18,7 +18,9 @@ COCO_NAMES = {entry["id"]: entry["name"] for entry in COCO_CATEGORIES if entry["
 
 
 class Detections:
-    """A class is named by "category_name"; or else by "category_id", in `names` or in COCO's.
+    """Holds the detected objects of each image.
+
+    A class is named by "category_name"; or else by "category_id", in `names` or in COCO's.
 
     Attributes:
         names: every class that the detector knows.
@@ -28,7 +30,7 @@ class Detections:
         self, path: Path, images: Container[ImageId], *, min_score: float, names: Sequence[str] = ()
     ) -> None:
         self._by_id = dict(enumerate(names)) or COCO_NAMES
-        self._found: dict[ImageId, list[tuple[Box, float, str]]] = {}
+        self._by_image: dict[ImageId, list[tuple[Box, float, str]]] = {}
         known: dict[str, None] = {}
         for place, record in JsonFile(path).numbered("detection"):
             try:
@@ -43,18 +45,19 @@ class Detections:
                     [name] if "category_name" in record else self._by_id.values()
                 )
             if image_id in images:
-                of_image = self._found.setdefault(image_id, [])
+                of_image = self._by_image.setdefault(image_id, [])
                 if score >= min_score:
                     of_image.append((box, score, name))
-        if not self._found:
+        if not self._by_image:
             raise InputError(f"{path} has no detection for any image of the data set.")
         self.names = tuple(known)
 
     def of(self, image_id: ImageId) -> ObjectContext:
-        found = self._found.get(image_id, [])
-        boxes = torch.from_numpy(to_corners([box for box, _, _ in found])).float()
-        scores = torch.tensor([score for _, score, _ in found])
-        return ObjectContext(boxes, scores, tuple(name for _, _, name in found))
+        """Return the objects of one image."""
+        objects = self._by_image.get(image_id, [])
+        boxes = torch.from_numpy(to_corners([box for box, _, _ in objects])).float()
+        scores = torch.tensor([score for _, score, _ in objects])
+        return ObjectContext(boxes, scores, tuple(name for _, _, name in objects))
 
     def _name(self, record: Any) -> str:
         if "category_name" in record:

@@ -1,4 +1,4 @@
-"""Typed values out of the records of users' files."""
+"""Takes typed values out of the records of users' files."""
 
 import math
 import re
@@ -18,7 +18,7 @@ Box = tuple[float, float, float, float]
 
 Parsed = TypeVar("Parsed")
 
-_IMAGE_ENDINGS = (
+IMAGE_ENDINGS = (
     ".jpg",
     ".jpeg",
     ".jpe",
@@ -41,13 +41,15 @@ _BOX_HINT = "Boxes are x, y, width, height in pixels."
 
 
 class FieldError(Exception):
-    """A cause without a place. The reader that catches it knows the file and the record."""
+    """Carries a cause without a place. The reader that catches it knows the file and record."""
 
     def at(self, place: str) -> InputError:
+        """Return the error for the user, with its place."""
         return InputError(f"{place}: {self}")
 
 
 def shown(value: Any) -> str:
+    """Return a value as an error message quotes it."""
     text = f'"{value}"' if isinstance(value, str) else "null" if value is None else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
@@ -63,8 +65,28 @@ def parse_each(records: Iterable[tuple[str, Any]], parse: Callable[[Any], Parsed
     return parsed
 
 
+def parse_parts(items: Any, noun: str, parse: Callable[[Any], Parsed]) -> list[Parsed]:
+    """Parse the items of a list inside a record, and give the number of one that fails."""
+    parsed = []
+    for count, item in enumerate(listed(items, f"the list of {noun}s"), 1):
+        try:
+            parsed.append(parse(item))
+        except FieldError as error:
+            raise FieldError(f"{noun} {count}: {error}") from None
+    return parsed
+
+
+def columns_side_by_side(record: Any, *names: str) -> list[tuple[Any, ...]]:
+    """Return the rows of a record's parallel lists, which must be equally long."""
+    lists = [listed(field(record, name) or [], f'"{name}"') for name in names]
+    if len(set(map(len, lists))) > 1:
+        counts = ", ".join(f"{len(items)} {name}" for items, name in zip(lists, names, strict=True))
+        raise FieldError(f"it has {counts}, which cannot be paired.")
+    return list(zip(*lists, strict=True))
+
+
 def field(record: Any, *names: str) -> Any:
-    """The value under the first of `names` that the record has."""
+    """Return the value under the first of `names` that the record has."""
     if not isinstance(record, dict):
         raise FieldError(f'expected an object with "{names[0]}", but found {shown(record)}.')
     for name in names:
@@ -74,16 +96,18 @@ def field(record: Any, *names: str) -> Any:
 
 
 def number(value: Any, name: str, hint: str = "") -> float:
+    """Return a finite number, which may be given as text."""
     try:
-        found = math.nan if isinstance(value, bool) else float(value)
+        parsed = math.nan if isinstance(value, bool) else float(value)
     except (OverflowError, TypeError, ValueError):
-        found = math.nan
-    if not math.isfinite(found):
+        parsed = math.nan
+    if not math.isfinite(parsed):
         raise FieldError(f"{name} is {shown(value)}, not a number. {hint}".strip())
-    return found
+    return parsed
 
 
 def box(values: Any, names: Sequence[str] = ("x", "y", "width", "height")) -> Box:
+    """Return four numbers that are not beyond any image."""
     if not isinstance(values, list | tuple) or len(values) != 4:
         raise FieldError(f"the box is {shown(values)}, not four numbers. {_BOX_HINT}")
     a, b, c, d = (number(value, name, _BOX_HINT) for value, name in zip(values, names, strict=True))
@@ -93,16 +117,17 @@ def box(values: Any, names: Sequence[str] = ("x", "y", "width", "height")) -> Bo
 
 
 def caption(value: Any) -> str:
-    found = text(value, "the caption")
-    if len(found) > MAX_CAPTION_CHARACTERS:
+    """Return a text that is within the limit for a caption."""
+    phrase = text(value, "the caption")
+    if len(phrase) > MAX_CAPTION_CHARACTERS:
         raise FieldError(
-            f"the caption has {len(found):,} characters. The limit is {MAX_CAPTION_CHARACTERS:,}."
+            f"the caption has {len(phrase):,} characters. The limit is {MAX_CAPTION_CHARACTERS:,}."
         )
-    return found
+    return phrase
 
 
 def text(value: Any, name: str) -> str:
-    """A null is an empty text, and a whole number is its digits, as a spreadsheet saves "42"."""
+    """Return a text. A null is empty, and a whole number is its digits, as spreadsheets save it."""
     if value is None:
         return ""
     if isinstance(value, bool) or not isinstance(value, str | int):
@@ -111,13 +136,29 @@ def text(value: Any, name: str) -> str:
 
 
 def listed(value: Any, name: str) -> list[Any]:
+    """Return a value that must be a list."""
     if not isinstance(value, list):
         raise FieldError(f"{name} is {shown(value)}, not a list.")
     return value
 
 
+def mapping(value: Any, name: str) -> dict[str, Any]:
+    """Return a value that must be a JSON object."""
+    if not isinstance(value, dict):
+        raise FieldError(f"{name} is {shown(value)}, not an object.")
+    return value
+
+
+def file_name(value: Any) -> str:
+    """Return an image's path with forward slashes."""
+    name = text(value, "the file name").strip().replace("\\", "/")
+    if not name or "\0" in name:
+        raise FieldError(f"the file name {name!r} is empty or holds a null character.")
+    return name
+
+
 def image_id(value: Any) -> ImageId:
-    """42, 42.0, "42" and "0042" name the same image."""
+    """Return an id in the form in which 42, 42.0, "42" and "0042" are equal."""
     if isinstance(value, str) and (stripped := value.strip()):
         return int(stripped) if _INTEGER.fullmatch(stripped) else stripped
     if type(value) is int or (isinstance(value, float) and value.is_integer()):
@@ -126,11 +167,12 @@ def image_id(value: Any) -> ImageId:
 
 
 def looks_like_image(name: str) -> bool:
-    return name.strip().lower().endswith(_IMAGE_ENDINGS)
+    """Return whether a name ends as an image file's does."""
+    return name.strip().lower().endswith(IMAGE_ENDINGS)
 
 
 def ids_of_files(names: Sequence[str], taken: Container[object] = ()) -> list[ImageId]:
-    """Each file's stem, as an integer where it is one; its whole name where two share a stem."""
+    """Return each file's stem, as an integer if it is one; or its name if two share a stem."""
     stems = [image_id(PurePosixPath(name).stem.strip() or name) for name in names]
     counts = Counter([*stems, *(n for n, stem in zip(names, stems, strict=True) if n != stem)])
     return [
@@ -140,7 +182,7 @@ def ids_of_files(names: Sequence[str], taken: Container[object] = ()) -> list[Im
 
 
 def image_size(height: Any, width: Any) -> tuple[int, int]:
-    """0 where there is none."""
+    """Return an image's height and width, with 0 where the file gives none."""
     height, width = number(height or 0, "height"), number(width or 0, "width")
     if not (0 <= height < 2**31 and 0 <= width < 2**31):
         raise FieldError(f"an image cannot be {width:g} x {height:g} pixels.")

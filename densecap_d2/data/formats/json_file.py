@@ -1,8 +1,9 @@
-"""JSON and JSON Lines of any size, read one record at a time."""
+"""Reads JSON and JSON Lines of any size, one record at a time."""
 
 import json
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}\n'))
 
 
 class JsonFile:
-    """
+    """Gives the records of a JSON file with their places, and streams a large one.
+
     Attributes:
         is_list: whether the file holds a list, or one record a line. Otherwise it holds an object.
     """
@@ -35,11 +37,15 @@ class JsonFile:
         _check_depth(path)
         self._is_lines = start == "{" and self._first_line_is_a_record()
         self.is_list = start == "[" or self._is_lines
-        whole = not self._is_lines and path.stat().st_size <= _MAX_WHOLE_BYTES
-        self._whole: Any = self._parse(read_text(path)) if whole else None
+        self._is_streamed = path.stat().st_size > _MAX_WHOLE_BYTES
+
+    @cached_property
+    def whole(self) -> Any:
+        """Return the file's one value, parsed at once whatever its size."""
+        return self._parse(read_text(self.path))
 
     def numbered(self, noun: str, key: str | None = None) -> Iterator[tuple[str, Any]]:
-        """The items of the file's list, or of the list under `key`, each after its place.
+        """Yield the items of the file's list, or of the list under `key`, each after its place.
 
         There are none if there is no such list.
         """
@@ -51,18 +57,18 @@ class JsonFile:
                     if line.strip():
                         yield f"{self.path}, line {number}", self._parse(line.rstrip(), number)
             return
-        if self._whole is None:
+        if self._is_streamed:
             records = self._stream(f"{key}.item" if key else "item")
         else:
-            records = self._whole.get(key) if key else self._whole
+            records = self.whole.get(key) if key else self.whole
             if not isinstance(records, list):
                 return
         for count, record in enumerate(records, 1):
             yield f"{self.path}, {noun} {count}", record
 
     def texts_by_key(self) -> dict[str, list[str]]:
-        """The file's object if it holds only lists of texts, such as captions by image id."""
-        return self._whole if _holds_only_texts(self._whole) else {}
+        """Return the file's object if it holds only lists of texts, such as captions by id."""
+        return self.whole if not self.is_list and _holds_only_texts(self.whole) else {}
 
     def _first_line_is_a_record(self) -> bool:
         with open_text(self.path) as stream:
@@ -82,7 +88,7 @@ class JsonFile:
         except json.JSONDecodeError as error:
             place = f"{self.path}, line {first_line - 1 + error.lineno}, column {error.colno}"
             raise InputError(f"{place}: this is not valid JSON ({error.msg}).") from None
-        except ValueError as error:  # an integer of thousands of digits
+        except ValueError as error:  # An integer has thousands of digits.
             raise InputError(f"{self.path}: {error}.") from None
 
     def _stream(self, prefix: str) -> Iterator[Any]:
@@ -99,7 +105,7 @@ class JsonFile:
 
 def _holds_only_texts(value: Any) -> bool:
     return isinstance(value, dict) and all(
-        isinstance(some, list) and some and isinstance(some[0], str) for some in value.values()
+        isinstance(texts, list) and texts and isinstance(texts[0], str) for texts in value.values()
     )
 
 

@@ -1,4 +1,4 @@
-"""Prediction files: COCO results with a caption."""
+"""Reads and writes prediction files, which are COCO results with a caption."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,13 +12,36 @@ from ...structures.boxes import to_xywh
 from . import fields
 from .fields import FieldError, ImageId, field, shown
 from .json_file import JsonFile
+from .label_file import LabelFile
+
+
+def has_own_layout(path: Path) -> bool:
+    """Return whether a file is an empty list, or its records have an "image_id" and a "caption"."""
+    if path.is_dir() or (file := LabelFile(path)).syntax != "json":
+        return False
+    return file.json.is_list and (not file.first or {"image_id", "caption"} <= file.first.keys())
 
 
 def read_predictions(path: Path) -> list[Prediction]:
-    return fields.parse_each(_records(path), parse_prediction)
+    """Return the regions of a prediction file, in its order."""
+    return read_named_predictions(path)[0]
+
+
+def read_named_predictions(path: Path) -> tuple[list[Prediction], dict[ImageId, str]]:
+    """Return the regions of a prediction file, and the file name of each image that has one."""
+    names: dict[ImageId, str] = {}
+
+    def parse(record: Any) -> Prediction:
+        prediction = parse_prediction(record)
+        if isinstance(name := record.get("file_name"), str):
+            names[prediction.image_id] = name
+        return prediction
+
+    return fields.parse_each(_records(path), parse), names
 
 
 def parse_prediction(record: Any) -> Prediction:
+    """Return one record of a prediction file, with its values checked."""
     return Prediction(
         image_id=fields.image_id(field(record, "image_id")),
         box=fields.box(field(record, "bbox")),
@@ -28,6 +51,7 @@ def parse_prediction(record: Any) -> Prediction:
 
 
 def read_image_captions(path: Path) -> dict[ImageId, str]:
+    """Return the one predicted caption of each image."""
     captions: dict[ImageId, str] = {}
 
     def add(record: Any) -> None:
@@ -58,12 +82,13 @@ def _records(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def prediction_records(image: Mapping[str, Any], output: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """A model's output for one data set dict, as the file holds it."""
+    """Return a model's output for one data set dict, as the file holds it."""
     about = {"image_id": image["image_id"], "file_name": image.get("file_name")}
     return [about | record for record in output_records(output)]
 
 
 def output_records(output: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a model's output for one image as plain records."""
     if "instances" not in output:
         return [{"caption": output["caption"]}]
     instances = output["instances"]
@@ -73,6 +98,7 @@ def output_records(output: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def write_predictions(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    """Write records as a JSON list, one to a line."""
     with write_atomically(path) as stream:
         stream.write(b"[")
         for index, record in enumerate(records):

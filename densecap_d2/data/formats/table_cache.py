@@ -10,16 +10,19 @@ import numpy as np
 
 from ...errors import OutputError
 from ...storage.files import cache_root, digest, stamp, write_atomically
-from .table import PHRASE_ARRAYS, AnnotationTable, map_arrays
+from .table import PHRASE_ARRAYS, AnnotationTable, Origin, map_arrays
 
 logger = logging.getLogger(__name__)
 
 _MIN_BYTES = 16 * 2**20
-_VERSION = 1  # count it up when a reader's result or the layout changes
+_VERSION = 2  # Count it up when a reader's result, the layout or the tokenizer changes.
 
 
-def cached_table(path: Path, variant: str, read: Callable[[], AnnotationTable]) -> AnnotationTable:
-    """
+def cached_table(
+    path: Path, variant: object, read: Callable[[], AnnotationTable]
+) -> AnnotationTable:
+    """Return the file's table from the cache, or else from `read`.
+
     Args:
         variant: whatever besides the file decides what `read` returns.
     """
@@ -46,11 +49,15 @@ def _save(table: AnnotationTable, folder: Path) -> None:
     for name in (*PHRASE_ARRAYS, "sizes", "spans"):
         with write_atomically(folder / f"{name}.npy") as stream:
             np.save(stream, getattr(table, name))
-    with write_atomically(folder / "images.json") as stream:  # last: the sign that all is there
-        stream.write(json.dumps([table.image_ids, table.file_names]).encode())
+    # This file comes last, as the sign that the others are there.
+    with write_atomically(folder / "images.json") as stream:
+        stream.write(json.dumps([table.image_ids, table.file_names, table.origin]).encode())
 
 
 def _load(folder: Path) -> AnnotationTable:
-    image_ids, file_names = json.loads((folder / "images.json").read_bytes())
+    image_ids, file_names, origin = json.loads((folder / "images.json").read_bytes())
     sizes, spans = (np.load(folder / f"{name}.npy") for name in ("sizes", "spans"))
-    return AnnotationTable(image_ids, file_names, sizes, spans, **map_arrays(folder), folder=folder)
+    arrays = map_arrays(folder)
+    return AnnotationTable(
+        image_ids, file_names, sizes, spans, **arrays, origin=Origin(*origin), folder=folder
+    )

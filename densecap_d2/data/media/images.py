@@ -3,6 +3,7 @@
 import importlib
 import io
 import threading
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -58,6 +59,16 @@ def read_image(path: StrPath | bytes, channel_order: str = "RGB") -> NDArray[np.
         cause = getattr(error, "strerror", None) or str(error).strip()
         raise ImageError(f"{name}: the image cannot be read ({cause}).") from None
     return in_order(pixels, channel_order)
+
+
+def read_size(path: StrPath) -> tuple[int, int]:
+    """Return the height and width that `read_image` would give, from the header where it can."""
+    _register_phone_formats()
+    with suppress(Exception), Image.open(path) as image:  # `read_image` names any fault.
+        is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.width, image.height) if is_turned else (image.height, image.width)
+    height, width, _ = read_image(path).shape
+    return height, width
 
 
 def in_order(rgb: NDArray[np.uint8], channel_order: str) -> NDArray[np.uint8]:
