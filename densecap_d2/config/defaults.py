@@ -70,6 +70,18 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.TCM.MAX_NEIGHBOURS = 31
     # In training, the chance that a region cannot read a given neighbour.
     model.TCM.NEIGHBOUR_DROPOUT = 0.0
+    # In training, regions cannot read each other if NMS would not keep both.
+    model.TCM.HIDE_OVERLAPPING = False
+
+    # For a SigLIP trunk: the encoder also reads each region's vector and its nearest phrases.
+    model.PHRASE_MEMORY = CfgNode()
+    model.PHRASE_MEMORY.ENABLED = False
+    model.PHRASE_MEMORY.FILE = ""  # The phrase bank of `densecap label` fills an empty memory.
+    model.PHRASE_MEMORY.CAPACITY = 20000
+    model.PHRASE_MEMORY.WIDTH = 384
+    # A step also trains on so many stored phrases for each image, with no picture of them.
+    model.PHRASE_MEMORY.PHRASES_PER_IMAGE = 8
+    model.PHRASE_MEMORY.TEXT_TOWER = "google/siglip-base-patch16-224"
 
     # Detected objects, for the encoder and for DVFH.
     model.OBJECTS = CfgNode()

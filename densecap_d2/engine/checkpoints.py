@@ -112,6 +112,8 @@ def model_config(
     if trunk:
         cure = f"The trunk is a folder with the model.safetensors of {cfg.MODEL.TIMM.WEIGHTS}."
         cfg.MODEL.TIMM.WEIGHTS = str(require(Path(trunk), cure))
+        if cfg.MODEL.PHRASE_MEMORY.ENABLED:
+            cfg.MODEL.PHRASE_MEMORY.TEXT_TOWER = cfg.MODEL.TIMM.WEIGHTS
     cfg.MODEL.DEVICE = usable_device(device or cfg.MODEL.DEVICE)
     return cfg
 
@@ -142,7 +144,8 @@ def model_digest(cfg: CfgNode, model: Captioner) -> str:
         }
         for c in (cfg, default_config())
     )
-    places = "MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS", "MODEL.DEVICE"
+    places: tuple[str, ...] = "MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS", "MODEL.DEVICE"
+    places += "MODEL.PHRASE_MEMORY.FILE", "MODEL.PHRASE_MEMORY.TEXT_TOWER"
     changed = sorted(pair for pair in ours.items() - usual.items() if pair[0] not in places)
     return digest_tensors(json.dumps(changed), (w for _, w in sorted(model.named_parameters())))
 

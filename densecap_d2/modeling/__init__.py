@@ -3,8 +3,10 @@
 from .backbone import ACNBackbone, FrozenTrunk, FusedBackbone, TimmTrunk, small_resnet
 from .caption_head import CAPTION_HEAD_REGISTRY, CaptionHead, IndexedRegions, Regions
 from .etdc import ETDCCaptionHead, ETDCROIHeads, Resampler, SecondStage
+from .etdc.phrase_memory import PhraseMemory
 from .meta_arch import Captioner, DenseCaptioner, ImageCaptioner, captions_whole_images
 from .objects import ObjectExtractor
+from .region_embedder import RegionEmbedder
 from .stacked_lstm import StackedDecoder
 from .word_embedding import WordEmbedding
 
@@ -21,6 +23,8 @@ __all__ = [
     "ImageCaptioner",
     "IndexedRegions",
     "ObjectExtractor",
+    "PhraseMemory",
+    "RegionEmbedder",
     "Regions",
     "Resampler",
     "SecondStage",

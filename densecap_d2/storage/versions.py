@@ -6,6 +6,8 @@ CHECKPOINT_FORMAT = 1
 EXPORT_FORMAT = 1
 STORE_FORMAT = 1
 INDEX_FORMAT = 2
+VECTOR_INDEX_FORMAT = 1
+PHRASE_BANK_FORMAT = 1
 
 
 def require_known_format(what: object, version: int, newest: int) -> None:

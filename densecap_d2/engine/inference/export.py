@@ -51,9 +51,10 @@ def _forget_training(cfg: CfgNode) -> None:
     blank = default_config()
     cfg.DATASETS, cfg.OUTPUT_DIR = blank.DATASETS, blank.OUTPUT_DIR
     cfg.MODEL.DVFH.ENABLED = False
-    cfg.MODEL.WEIGHTS = cfg.MODEL.OBJECTS.DETECTIONS = ""
-    if os.path.exists(cfg.MODEL.TIMM.WEIGHTS) or os.path.isabs(cfg.MODEL.TIMM.WEIGHTS):
-        cfg.MODEL.TIMM.WEIGHTS = blank.MODEL.TIMM.WEIGHTS
+    cfg.MODEL.WEIGHTS = cfg.MODEL.OBJECTS.DETECTIONS = cfg.MODEL.PHRASE_MEMORY.FILE = ""
+    for part, key in (("TIMM", "WEIGHTS"), ("PHRASE_MEMORY", "TEXT_TOWER")):
+        if os.path.exists(source := cfg.MODEL[part][key]) or os.path.isabs(source):
+            cfg.MODEL[part][key] = blank.MODEL[part][key]
     if not cfg.MODEL.OBJECTS.IN_ENCODER:
         for key in ("DETECTOR", "DETECTOR_WEIGHTS", "CLASSIFIER_WEIGHTS"):
             cfg.MODEL.OBJECTS[key] = blank.MODEL.OBJECTS[key]

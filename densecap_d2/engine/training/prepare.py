@@ -4,7 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from detectron2.config import CfgNode
 from torch import nn
@@ -18,6 +19,7 @@ from ...data.mapper import transform_objects
 from ...errors import InputError
 from ...modeling import Captioner, FrozenTrunk, ImageCaptioner, Resampler, captions_whole_images
 from ...modeling.backbone import PretrainedPart
+from ...modeling.etdc.phrase_memory import PhraseBank, PhraseMemory
 from ...modeling.stacked_lstm import SelfCriticalLoss
 from ...storage.files import cache_root
 from ...text import Vocabulary, tokenize
@@ -80,6 +82,11 @@ def learn_training_set(
     class_words = [word for store in stores for name in store.names for word in tokenize(name)]
     frequent = Vocabulary.from_counts(counts, cfg.MODEL.VOCABULARY.MIN_COUNT)
     model.add_words([*class_words, *frequent.words])
+    for memory in model.parts(PhraseMemory):
+        if not len(memory):
+            bank = PhraseBank.read(Path(cfg.MODEL.PHRASE_MEMORY.FILE or "phrases.safetensors"))
+            model.add_words(Vocabulary.from_counts(Counter(" ".join(bank.phrases).split())).words)
+            memory.fill(bank, cast(Vocabulary, model.vocabulary))
     if model.vocabulary is not None:
         logger.info("The vocabulary has %d words.", len(model.vocabulary.words))
     for resampler in model.parts(Resampler):

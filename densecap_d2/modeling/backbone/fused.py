@@ -16,7 +16,10 @@ class FusedBackbone(BackboneOnTrunk):
     """Sums the trunk's projected maps at their finest stride, into the feature "fused"."""
 
     @configurable
-    def __init__(self, *, trunk: Backbone, width: int, num_convs: int) -> None:
+    def __init__(
+        self, *, trunk: Backbone, width: int, num_convs: int, keep_last: bool = False
+    ) -> None:
+        """Build the layers. With `keep_last`, the trunk's last map is an output too."""
         super().__init__(trunk)
         shapes = trunk.output_shape()
         self._strides = {name: shape.stride for name, shape in shapes.items()}
@@ -33,6 +36,11 @@ class FusedBackbone(BackboneOnTrunk):
         self._out_features = ["fused"]
         self._out_feature_channels = {"fused": width}
         self._out_feature_strides = {"fused": min(self._strides.values())}
+        self._kept = list(shapes)[-1:] if keep_last else []
+        for name in self._kept:
+            self._out_features.insert(0, name)
+            self._out_feature_channels[name] = shapes[name].channels
+            self._out_feature_strides[name] = shapes[name].stride
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
@@ -40,6 +48,7 @@ class FusedBackbone(BackboneOnTrunk):
             "trunk": build_trunk(cfg, input_shape),
             "width": cfg.MODEL.FUSION.WIDTH,
             "num_convs": cfg.MODEL.FUSION.NUM_CONVS,
+            "keep_last": cfg.MODEL.PHRASE_MEMORY.ENABLED,
         }
 
     def forward(self, images: Tensor, image_sizes: ImageSizes | None = None) -> dict[str, Tensor]:
@@ -59,7 +68,7 @@ class FusedBackbone(BackboneOnTrunk):
         fused = sum(projected[1:], projected[0]) * (inside / len(projected) ** 0.5)
         for conv in self.convs:
             fused = fused + conv(fused) * inside
-        return {"fused": fused}
+        return {name: maps[name] for name in self._kept} | {"fused": fused}
 
 
 @BACKBONE_REGISTRY.register()

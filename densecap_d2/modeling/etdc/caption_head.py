@@ -14,10 +14,12 @@ from ...layers import log_softmax_
 from ...search import Hypotheses, beam_search, greedy_search
 from ...text import PAD, tokenize
 from ..caption_head import CAPTION_HEAD_REGISTRY, CaptionHead, IndexedRegions, Regions
+from ..region_embedder import siglip_width
 from ..word_embedding import WordEmbedding, shift_right
 from .decoder import CachedDecoding, Decoder, EncodedRegions
 from .encoder import Encoder
 from .merge import FeatureContextMerge
+from .phrase_memory import PhraseMemory
 from .tcm import Neighbourhood
 
 
@@ -47,6 +49,8 @@ class ETDCCaptionHead(CaptionHead):
         max_neighbours: int = 31,
         neighbour_dropout: float = 0.0,
         label_smoothing: float = 0.0,
+        memory: PhraseMemory | None = None,
+        phrases_per_image: int = 0,
     ) -> None:
         """Build the head. `from_config` names the config key behind each argument."""
         super().__init__()
@@ -71,6 +75,8 @@ class ETDCCaptionHead(CaptionHead):
         }
         self.encoder = Encoder(**transformer)
         self.decoder = Decoder(embedding=embedding, tcm=tcm, **transformer)
+        self.memory = memory
+        self.phrases_per_image = phrases_per_image
         self.reads_objects = reads_objects
         self.max_words = max_words
         self.beam_size = beam_size
@@ -81,7 +87,17 @@ class ETDCCaptionHead(CaptionHead):
     @classmethod
     def from_config(cls, cfg: CfgNode, shapes: Sequence[ShapeSpec]) -> dict[str, Any]:
         etdc, tcm, objects = cfg.MODEL.ETDC, cfg.MODEL.TCM, cfg.MODEL.OBJECTS
+        options, memory = cfg.MODEL.PHRASE_MEMORY, None
+        if options.ENABLED:
+            memory = PhraseMemory(
+                capacity=options.CAPACITY,
+                vector_width=siglip_width(cfg.MODEL.TIMM.NAME),
+                key_width=options.WIDTH,
+                width=etdc.WIDTH,
+            )
         return {
+            "memory": memory,
+            "phrases_per_image": options.PHRASES_PER_IMAGE,
             "shapes": shapes,
             "width": etdc.WIDTH,
             "feedforward_width": etdc.FEEDFORWARD_WIDTH,
@@ -104,7 +120,10 @@ class ETDCCaptionHead(CaptionHead):
 
     def loss(self, regions: Regions, captions: Sequence[str]) -> dict[str, Tensor]:
         """Return L_caption of Eq. 10, the mean cross-entropy of the words and of each end."""
-        return {"loss_caption": self._cross_entropy(self.encode(regions), captions)}
+        loss = self._cross_entropy(self.encode(regions), captions)
+        if self.memory is not None and self.training and self.phrases_per_image:
+            loss = loss + self._rehearsal_loss(self.memory, len(regions.boxes))
+        return {"loss_caption": loss}
 
     def generate(self, regions: Regions) -> tuple[list[str], Tensor]:
         """Caption all regions of all images together."""
@@ -114,7 +133,7 @@ class ETDCCaptionHead(CaptionHead):
 
     def embed(self, regions: Regions) -> Tensor:
         """Return the encoder's input (N, 2 + O, D)."""
-        return self.merge(regions)[0]
+        return self._tokens(regions)[0]
 
     def score_phrase(self, images: Sequence[IndexedRegions], phrase: str) -> Tensor:
         """Teacher-force `phrase` on every region, while TCM reads the others' own captions."""
@@ -147,7 +166,7 @@ class ETDCCaptionHead(CaptionHead):
 
     def encode(self, regions: Regions) -> EncodedRegions:
         """Return all that the decoder knows of the regions before their first word."""
-        return self._encode_tokens(*self.merge(regions), regions.boxes, regions.blocked_pairs)
+        return self._encode_tokens(*self._tokens(regions), regions.boxes, regions.blocked_pairs)
 
     def search(self, encoded: EncodedRegions) -> Hypotheses:
         """Return the best caption of each region, greedily or by a beam."""
@@ -163,6 +182,23 @@ class ETDCCaptionHead(CaptionHead):
             greedy = greedy_search(decoding(), count, **limits)
             encoded = self.decoder.fix_neighbours(shift_right(greedy.tokens), encoded)
         return beam_search(decoding(), count, beams=self.beam_size, **limits)
+
+    def _tokens(self, regions: Regions) -> tuple[Tensor, Tensor | None]:
+        """Return the merged tokens and which are present, after those of the phrase memory."""
+        tokens, present = self.merge(regions)
+        if self.memory is None:
+            return tokens, present
+        assert regions.vectors is not None, "The phrase memory needs a RegionEmbedder."
+        remembered = self.memory(regions.vectors, self.decoder.embedding.weight)
+        tokens = torch.cat([remembered, tokens], dim=1)
+        return tokens, None if present is None else F.pad(present, (3, 0), value=True)
+
+    def _rehearsal_loss(self, memory: PhraseMemory, images: int) -> Tensor:
+        """Return the loss of stored phrases, each a lone region with only its neighbours' words."""
+        embedding = self.decoder.embedding
+        ids, tokens = memory.rehearse(images * self.phrases_per_image, embedding.weight)
+        encoded = self._encode_tokens(tokens, None, list(tokens.new_zeros(len(ids), 1, 4)))
+        return self._cross_entropy(encoded, [*map(embedding.vocabulary.decode, ids.tolist())])
 
     def _encode_tokens(
         self,

@@ -16,8 +16,14 @@ from ...errors import InputError
 from ...layers import ImageSizes, soft_nms
 from ...structures import Captions, ObjectContext
 from ..caption_head import CaptionHead, Regions, build_caption_head
+from ..region_embedder import RegionEmbedder
 from .dvfh import Resampler
-from .sampling import loosen_replacements, same_caption_pairs, sample_caption_regions
+from .sampling import (
+    loosen_replacements,
+    overlapping_pairs,
+    same_caption_pairs,
+    sample_caption_regions,
+)
 from .second_stage import SecondStage
 
 Features = dict[str, Tensor]
@@ -36,7 +42,9 @@ class ETDCROIHeads(ROIHeads):
         caption_head: CaptionHead,
         second_stage: SecondStage | None = None,
         resampler: Resampler | None = None,
+        region_embedder: RegionEmbedder | None = None,
         swap_features: bool = False,
+        hide_overlapping: bool = False,
         captions_per_image: int = 32,
         caption_iou: float = 0.5,
         nms_threshold: float = 0.5,
@@ -57,7 +65,9 @@ class ETDCROIHeads(ROIHeads):
         self.caption_head = caption_head
         self.second_stage = second_stage
         self.resampler = resampler
+        self.region_embedder = region_embedder
         self.swap_features = swap_features
+        self.hide_overlapping = hide_overlapping
         self.captions_per_image = captions_per_image
         self.caption_iou = caption_iou
         self.nms_threshold = nms_threshold
@@ -81,6 +91,8 @@ class ETDCROIHeads(ROIHeads):
             "second_stage": SecondStage(cfg, shapes) if cfg.MODEL.SECOND_STAGE.ENABLED else None,
             "resampler": Resampler(cfg) if dvfh.ENABLED else None,
             "swap_features": dvfh.ENABLED and dvfh.SWAP_FEATURES,
+            "region_embedder": _region_embedder(cfg, input_shape),
+            "hide_overlapping": cfg.MODEL.TCM.HIDE_OVERLAPPING,
             "captions_per_image": cfg.MODEL.ETDC.CAPTIONS_PER_IMAGE,
             "caption_iou": cfg.MODEL.ETDC.CAPTION_IOU,
             "nms_threshold": heads.NMS_THRESH_TEST,
@@ -152,7 +164,8 @@ class ETDCROIHeads(ROIHeads):
     def _regions(
         self, features: Features, boxes: Sequence[Tensor], sizes: ImageSizes, objects: Objects
     ) -> Regions:
-        return Regions(self._maps(features), boxes, sizes, objects)
+        vectors = self.region_embedder(features, boxes) if self.region_embedder else None
+        return Regions(self._maps(features), boxes, sizes, objects, vectors)
 
     def _maps(self, features: Features) -> list[Tensor]:
         return [features[name] for name in self.in_features]
@@ -178,8 +191,12 @@ class ETDCROIHeads(ROIHeads):
                 replacing = [index for per_image in sampled for index in per_image.objects]
                 swapped = torch.tensor(replacing, device=candidates[0].device)
             else:
-                pairs = zip(sampled, candidates, strict=True)
-                sampled = [loosen_replacements(*pair, min_iou=min_iou) for pair in pairs]
+                images = zip(sampled, candidates, strict=True)
+                sampled = [loosen_replacements(*image, min_iou=min_iou) for image in images]
+        if self.hide_overlapping:
+            overlapping = [overlapping_pairs(x, self.nms_threshold) for x in sampled]
+            pairs = zip(overlapping, blocked_pairs or overlapping, strict=True)
+            blocked_pairs = [first | second.to(first) for first, second in pairs]
         boxes, sizes = [x.boxes for x in sampled], [truth.image_size for truth in targets]
         if captions := [caption for per_image in sampled for caption in per_image.captions]:
             regions = self._regions(features, boxes, sizes, objects)
@@ -239,6 +256,18 @@ def _pyramid(names: Sequence[str], available: dict[str, ShapeSpec]) -> list[Shap
             f"{list(available)}, or several of one width whose strides double in turn."
         )
     return shapes
+
+
+def _region_embedder(cfg: CfgNode, available: dict[str, ShapeSpec]) -> RegionEmbedder | None:
+    if not cfg.MODEL.PHRASE_MEMORY.ENABLED:
+        return None
+    timm = cfg.MODEL.TIMM
+    last = f"stage{timm.OUT_INDICES[-1]}"
+    if last not in available:
+        raise InputError("MODEL.PHRASE_MEMORY needs a timm trunk, alone or in the fused backbone.")
+    return RegionEmbedder(
+        in_feature=last, shape=available[last], name=timm.NAME, weights=timm.WEIGHTS
+    )
 
 
 def _one_class(boxes: Boxes) -> Tensor:

@@ -13,11 +13,13 @@ class Sampled(NamedTuple):
     Attributes:
         boxes: (R, 4)
         objects: for each region, the object that replaced it; -1 for none.
+        true_boxes: (R, 4), the labelled boxes that `boxes` were drawn around.
     """
 
     boxes: Tensor
     captions: list[str]
     objects: list[int]
+    true_boxes: Tensor | None = None
 
 
 def sample_caption_regions(
@@ -32,7 +34,9 @@ def sample_caption_regions(
     """
     chosen = torch.randperm(len(truth), device=truth.gt_boxes.device)[:count]
     boxes = _draw_boxes(truth.gt_boxes[chosen], proposals, min_iou)
-    return Sampled(boxes, list(truth.gt_captions[chosen]), [-1] * len(chosen))
+    return Sampled(
+        boxes, list(truth.gt_captions[chosen]), [-1] * len(chosen), truth.gt_boxes.tensor[chosen]
+    )
 
 
 def loosen_replacements(sampled: Sampled, proposals: Boxes, *, min_iou: float) -> Sampled:
@@ -51,6 +55,16 @@ def same_caption_pairs(sampled: Sampled) -> Tensor:
     captions = torch.tensor([sampled.captions.index(text) for text in sampled.captions])
     replaced = torch.tensor(sampled.objects) >= 0
     return (captions[:, None] == captions) & (replaced[:, None] | replaced)
+
+
+def overlapping_pairs(sampled: Sampled, nms_threshold: float) -> Tensor:
+    """Return (R, R), true for the pairs that NMS would not both keep, as drawn or as labelled.
+
+    They are mostly two phrases of one thing. TCM would read the answer from the other in training,
+    and find no such neighbour at inference.
+    """
+    versions = [Boxes(boxes) for boxes in (sampled.boxes, sampled.true_boxes) if boxes is not None]
+    return torch.stack([pairwise_iou(boxes, boxes) for boxes in versions]).amax(0) > nms_threshold
 
 
 def _draw_boxes(exact: Boxes, proposals: Boxes, min_iou: float) -> Tensor:

@@ -3,18 +3,22 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
+from ....data import load_dataset
+from ....data.formats.text_file import read_text
+from ....errors import InputError
 from ....files import digest, write_atomically
+from ....modeling.etdc.phrase_memory import MAX_PHRASE_WORDS
+from ....progress import progress
 from ....text import normalize
 
-_WORDS = range(3, 10)
+_WORDS = range(3, MAX_PHRASE_WORDS + 1)
 _PHRASES_A_FILE = 32
 _PLAIN_WORDS = re.compile(r"[^\W\d_]+([ -][^\W\d_]+)*\.?")
 # These phrases speak of the photograph or point at something, and do not describe a region.
@@ -22,6 +26,15 @@ _NO_DESCRIPTION = re.compile(
     r"^(this|these|that|there|here|it|he|she|they|part|edge|section|side|view)\b"
     r"|\b(photo|photograph|image|scene|taken|seen|visible|shown|color)\b|\bthe picture$"
 )
+
+
+def read_phrases(name: str) -> Iterator[str]:
+    """Yield the lines of a `.txt` file, or the captions of any annotation file or data set."""
+    if name.lower().endswith(".txt"):
+        yield from read_text(Path(name)).splitlines()
+        return
+    for record in load_dataset(name):
+        yield from record.get("captions") or (x["caption"] for x in record.get("annotations", ()))
 
 
 def select_phrases(texts: Iterable[str], *, min_count: int, limit: int) -> list[str]:
@@ -39,6 +52,12 @@ def select_phrases(texts: Iterable[str], *, min_count: int, limit: int) -> list[
         and not _NO_DESCRIPTION.search(phrase)
         and min(counts[word] for word in phrase.split()) >= min_count
     )
+    if len(kept) < 2:
+        raise InputError(
+            f"Only {len(kept)} of the phrases can be used. A phrase has {_WORDS[0]} to "
+            f"{_WORDS[-1]} plain words, each of which is in {min_count} phrases. For a short list, "
+            "lower --min-count."
+        )
     random.Random(0).shuffle(kept)
     return kept[:limit]
 
@@ -48,7 +67,8 @@ def embed_phrases(
 ) -> Tensor:
     """Return the phrases' vectors (phrases, F). Each batch is kept in `folder` for a rerun."""
     parts = []
-    for start in tqdm(range(0, len(phrases), _PHRASES_A_FILE), desc="Phrases", unit="batch"):
+    starts = range(0, len(phrases), _PHRASES_A_FILE)
+    for start in progress(starts, description="Phrases", unit="batch"):
         batch = phrases[start : start + _PHRASES_A_FILE]
         path = folder / f"{digest(list(batch))}.safetensors"
         if not path.exists():

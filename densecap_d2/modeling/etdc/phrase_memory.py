@@ -1,0 +1,154 @@
+"""Gives ETDC's encoder the words of the known phrases that lie nearest to a region.
+
+A few thousand photographs lack most things that have a name. Phrases alone teach the decoder to
+write from these words, which reaches those things too (compare DeCap, Li et al. 2023).
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...errors import InputError
+from ...storage.files import require, write_atomically
+from ...storage.versions import PHRASE_BANK_FORMAT, require_known_format
+from ...text import PAD, Vocabulary
+
+MAX_PHRASE_WORDS = 9
+# Taking this share of the mean region off each region marks down phrases that fit anything.
+CENTRING = 0.5
+_NEIGHBOURS = 48
+_RANK_SCALE = 14  # A neighbour's weight falls by 1 / e over so many ranks.
+_OPENING_WORDS = 3  # These nearly always hold the phrase's subject.
+_MAX_DISTRACTION = 0.7
+_NOISE = 1.0
+
+
+class PhraseBank(NamedTuple):
+    """Holds phrases with their vectors (phrases, F), and the mean (F,) of the regions' vectors."""
+
+    phrases: Sequence[str]
+    vectors: Tensor
+    mean_region: Tensor
+
+    def write(self, path: Path) -> None:
+        """Write the bank as docs/formats.md describes it."""
+        tensors = {"vectors": self.vectors.half(), "mean_region": self.mean_region}
+        about = {"format": str(PHRASE_BANK_FORMAT), "phrases": json.dumps(list(self.phrases))}
+        with write_atomically(path) as stream:
+            stream.write(safetensors.torch.save(tensors, about))
+
+    @classmethod
+    def read(cls, path: Path) -> "PhraseBank":
+        """Return the bank in the file that `densecap label` wrote."""
+        require(path, "MODEL.PHRASE_MEMORY.FILE names it, and `densecap label` writes it.")
+        try:
+            with safetensors.safe_open(path, "pt") as opened:
+                about = opened.metadata()
+                require_known_format(path, int(about["format"]), PHRASE_BANK_FORMAT)
+                vectors, mean = map(opened.get_tensor, ("vectors", "mean_region"))
+                return cls(json.loads(about["phrases"]), vectors.float(), mean)
+        except (KeyError, OSError, TypeError, safetensors.SafetensorError) as error:
+            raise InputError(f"{path} is not a phrase bank of `densecap label`: {error}") from None
+
+
+class PhraseMemory(nn.Module):
+    """Turns a region's vector into three tokens: itself, and its neighbours' words in two parts.
+
+    Attributes:
+        basis: (F, K), the principal axes of the phrases' vectors.
+        keys: (capacity, K), the phrases along those axes, less their mean.
+        words: (capacity, 9), each phrase's word ids. Rows that are not in use are all padding.
+    """
+
+    words: Tensor
+    mean_region: Tensor
+
+    def __init__(self, *, capacity: int, vector_width: int, key_width: int, width: int) -> None:
+        super().__init__()
+        # These two never learn. As parameters they are halved in a small export.
+        self.basis = nn.Parameter(torch.zeros(vector_width, key_width), requires_grad=False)
+        self.keys = nn.Parameter(torch.zeros(capacity, key_width), requires_grad=False)
+        self.register_buffer("words", torch.full((capacity, MAX_PHRASE_WORDS), PAD).int())
+        self.register_buffer("mean_region", torch.zeros(vector_width))
+        self.vector = nn.Sequential(nn.Linear(vector_width, width), nn.LayerNorm(width))
+        self.opening, self.rest = nn.LayerNorm(width), nn.LayerNorm(width)
+        nn.init.normal_(self.opening.bias, std=0.3)  # It tells the two parts apart from the start.
+
+    def __len__(self) -> int:
+        return int((self.words[:, 0] != PAD).sum())
+
+    @torch.no_grad()
+    def fill(self, bank: PhraseBank, vocabulary: Vocabulary) -> None:
+        """Store the first phrases that fit, of those whose words are all in the vocabulary."""
+        rows = [vocabulary.known_ids(phrase) for phrase in bank.phrases]
+        usable = [
+            index
+            for index, phrase in enumerate(bank.phrases)
+            if 0 < len(rows[index]) == len(phrase.split()) <= MAX_PHRASE_WORDS
+        ][: len(self.keys)]
+        if len(usable) < 2 or bank.vectors.shape[1] != len(self.basis):
+            raise InputError(
+                f"The phrase bank has {len(usable)} usable phrases with vectors of "
+                f"{bank.vectors.shape[1]}. This model needs at least two, of {len(self.basis)}."
+            )
+        centred = bank.vectors[usable] - bank.vectors[usable].mean(0)
+        self.basis.copy_(torch.linalg.eigh(centred.T @ centred)[1].flip(1)[:, : self.keys.shape[1]])
+        self.keys[: len(usable)] = centred.to(self.basis) @ self.basis
+        padded = [rows[index] + [PAD] * (MAX_PHRASE_WORDS - len(rows[index])) for index in usable]
+        self.words[: len(usable)] = torch.tensor(padded)
+        self.mean_region.copy_(bank.mean_region)
+
+    def forward(self, vectors: Tensor, word_vectors: Tensor) -> Tensor:
+        """Return the tokens (N, 3, D) of regions' vectors (N, F), given the embedding (V, D)."""
+        centred = (vectors - self.mean_region) * len(self.basis) ** 0.5
+        queries = (vectors - CENTRING * self.mean_region) @ self.basis
+        words = self._neighbours_words(self._similarities(queries), word_vectors)
+        return torch.cat([self.vector(centred)[:, None], words], dim=1)
+
+    def rehearse(self, count: int, word_vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """Draw phrases, and return their ids (count, 9) and their neighbours' tokens (count, 2, D).
+
+        A region's vector also holds its surroundings, so another phrase and noise are mixed in.
+        The phrase is not among its own neighbours, or the decoder would learn to copy one out.
+        """
+        drawn, other = torch.randint(len(self), (2, count), device=self.keys.device)
+        own, distraction = (
+            self.keys[drawn],
+            _MAX_DISTRACTION * torch.rand_like(self.keys[other, :1]),
+        )
+        queries = own + distraction * self.keys[other] + _NOISE * own.std() * torch.randn_like(own)
+        similarities = self._similarities(queries).scatter(1, drawn[:, None], -float("inf"))
+        return self.words[drawn], self._neighbours_words(similarities, word_vectors)
+
+    def _similarities(self, queries: Tensor) -> Tensor:
+        with torch.no_grad():
+            similarities = F.linear(queries, self.keys).float()
+            return similarities.masked_fill_(self.words[:, 0] == PAD, -float("inf"))
+
+    def _neighbours_words(self, similarities: Tensor, word_vectors: Tensor) -> Tensor:
+        """Weigh by rank, which means the same for a region and for a phrase as the query."""
+        nearest, rows = similarities.topk(min(_NEIGHBOURS, similarities.shape[1]))
+        weights = (-torch.arange(rows.shape[1], device=rows.device) / _RANK_SCALE).exp()
+        ids = self.words[rows].long()
+        weights = (weights * nearest.isfinite())[..., None] * (ids != PAD)
+        tokens = [
+            norm(
+                F.embedding_bag(
+                    ids[..., part].flatten(1),
+                    word_vectors,
+                    mode="sum",
+                    per_sample_weights=weights[..., part].flatten(1),
+                )
+            )
+            for norm, part in (
+                (self.opening, slice(_OPENING_WORDS)),
+                (self.rest, slice(_OPENING_WORDS, None)),
+            )
+        ]
+        return torch.stack(tokens, dim=1)
