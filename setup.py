@@ -33,6 +33,7 @@ setup(
         "numpy",
         "pycocoevalcap",
         "chardet>=7.8",
+        "filelock",
         "ijson>=3.1",
         "matplotlib>=3.11",
         "pillow>=10.1",

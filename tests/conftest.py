@@ -18,6 +18,7 @@ from densecap_d2 import register_dense_captions, register_image_captions
 from densecap_d2.data.datasets.scenes import write_scenes
 from densecap_d2.metrics import Meteor
 
+from .browser import browser, visit  # noqa: F401 (These are fixtures.)
 from .helpers import ACN, ROOT, tiny_config, train
 
 settings.register_profile(
@@ -66,7 +67,7 @@ def warm_meteor(meteor, monkeypatch):
     for module in (
         "cli.score",
         "evaluation.evaluators",
-        "cli.predict",
+        "engine.inference.batch_prediction",
     ):
         monkeypatch.setattr(f"densecap_d2.{module}.Meteor", lambda: contextlib.nullcontext(meteor))
 

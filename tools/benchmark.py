@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
-from benchmarks import files, models, trained
+from benchmarks import files, models, report, trained
 
 from densecap_d2 import DenseCapError
 from densecap_d2.cli.common import add_config_arguments, positive, start_logging
@@ -24,6 +24,7 @@ JOBS = {
     "loading": files.loading,
     "predict": trained.predict,
     "search": trained.search,
+    "report": report.report,
 }
 
 
@@ -45,6 +46,9 @@ def main() -> int:
         elif name in ("predict", "search"):
             add("--model", default=STARTER, metavar="DIR")
             add("--dataset", default="flickr8k_regions_val", help="a name, or an annotation file")
+        elif name == "report":
+            add("--images", type=positive, default=10_000)
+            add("--regions", type=positive, default=32, help="of each image")
         elif name != "deformable":
             add_config_arguments(options, default="visual_genome/etdc.yaml")
     args = parser.parse_args()

@@ -13,8 +13,8 @@ from ..data.formats.table import AnnotationTable
 from ..data.media.images import ImageError
 from ..errors import InputError
 from ..progress import progress
-from ..visualization import draw_regions
-from .common import positive, saving, start_logging
+from ..visualization import draw_regions, save_picture
+from .common import positive, start_logging
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +85,5 @@ def _readable(records: Records, totals: Survey) -> Iterator[dict[str, Any]]:
 def _draw(record: dict[str, Any], max_words: int, picture: Path) -> None:
     usable = usable_phrases(record, max_words)
     boxes = [] if usable.corners is None else usable.corners[:_REGIONS_DRAWN].tolist()
-    with saving(picture):
-        draw_regions(read_image(record["file_name"]), boxes, usable.phrases[:_REGIONS_DRAWN]).save(
-            picture
-        )
+    phrases = usable.phrases[:_REGIONS_DRAWN]
+    save_picture(draw_regions(read_image(record["file_name"]), boxes, phrases), picture)

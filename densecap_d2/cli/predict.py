@@ -5,30 +5,25 @@ import logging
 import math
 import signal
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
 from pathlib import Path
 
 from detectron2.utils import comm
 
-from ..data import Records, has_boxes, load_dataset
-from ..data.datasets.matching import given_boxes, rows_of_files
+from ..data import load_dataset
+from ..data.datasets.matching import given_boxes
 from ..data.media.sources import find_sources
 from ..engine.devices import PRECISIONS
 from ..engine.distributed import joined_if_launched
-from ..engine.inference.batch_prediction import BatchPrediction
-from ..engine.inference.journal import Entry
-from ..engine.inference.predictor import CaptionPredictor
-from ..evaluation import true_images
-from ..evaluation.marking import mark_regions
-from ..metrics import Meteor
+from ..engine.inference.batch_prediction import caption_files
 from ..modeling import captions_whole_images
-from ..visualization.report import write_report
 from .common import add_model_arguments, model_from, positive, start_logging
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of `densecap predict`."""
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="images, videos, or folders of them")
     add("--output", required=True, type=Path, metavar="DIR", help="the folder for the results")
@@ -44,62 +39,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Caption the inputs into the folder, and return 1 if any could not be read, or else 0."""
     start_logging(quiet=True)
     cfg, sources = model_from(args), find_sources(args.inputs, videos=True)
     truth = load_dataset(args.truth, boxes=not captions_whole_images(cfg)) if args.truth else None
-    rows = rows_of_files(truth, [source.path for source in sources]) if truth else {}
     boxes = given_boxes(sources, args.boxes) if args.boxes else None
-    with joined_if_launched(cfg.MODEL.DEVICE), ExitStack() as stack:
-        options = {"threshold": args.threshold, "top_k": args.top_k, "precision": args.precision}
-        predictor = CaptionPredictor(cfg, batch_size=args.batch_size, **options)
-        job = BatchPrediction(
-            predictor,
-            list(boxes or sources),
+    with joined_if_launched(cfg.MODEL.DEVICE), _interruptible():
+        failures = caption_files(
+            cfg,
+            sources,
             args.output,
-            settings=options,
-            every=args.every,
             boxes=boxes,
+            truth=truth,
+            pictures=args.pictures,
+            every=args.every,
+            threshold=args.threshold,
+            top_k=args.top_k,
+            precision=args.precision,
+            batch_size=args.batch_size,
         )
-        stack.callback(
-            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
-        )
-        try:
-            job.caption()
-            failures = sum(comm.all_gather(job.failures))
-        except KeyboardInterrupt:
-            logger.warning("Interrupted. The same command goes on from here.")
-            raise
-        finally:
-            if comm.is_main_process():
-                job.write_predictions()
         if comm.is_main_process():
-            entries = (entry for _, entry in job.entries())
-            write_report(
-                args.output / "report.html", _marked(job, truth, rows) if truth else entries
-            )
-            if args.pictures:
-                job.draw_pictures()
             print(args.output / "predictions.json", args.output / "report.html", sep="\n")
     return 1 if failures else 0
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Take SIGTERM as Ctrl-C, and say after either how to go on."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        logger.warning("Interrupted. The same command goes on from here.")
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _number(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text} is not a number from 0 up")
     return float(text)
-
-
-def _marked(job: BatchPrediction, truth: Records, rows: dict[str, int]) -> Iterator[Entry]:
-    unknown = 0
-    with Meteor() as meteor:
-        for source, entry in job.entries():
-            if (row := rows.get(source.path)) is None:
-                unknown += 1
-            elif has_boxes(truth):
-                (image,) = true_images([truth[row]])
-                entry["results"], entry["missed"] = mark_regions(entry["results"], image, meteor)
-            else:
-                entry["results"][0]["truth"] = " / ".join(truth[row]["captions"])
-            yield entry
-    if unknown:
-        logger.warning("%d images are not in the truth, and show no hits or misses.", unknown)

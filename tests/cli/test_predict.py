@@ -155,7 +155,7 @@ def test_predictions_of_either_kind_can_be_scored(
     for kind, model, figure in (("regions", {}, "mAP"), ("captions", {"model": acn_run}, "BLEU1")):
         truth = str(scenes_folder / f"{kind}.json")
         predict(scenes_folder, "--truth", truth, **model)
-        assert '"truth":"' in (tmp_path / "out" / "report.html").read_text()
+        assert '"truth":[[' in (tmp_path / "out" / "report.html").read_text()
         capsys.readouterr()
         flags = ["--predictions", str(tmp_path / "out" / "predictions.json"), "--json"]
         assert main(["score", "--truth", truth, *flags]) == 0

@@ -1,106 +1,108 @@
-"""The loose images and videos that a command is given."""
+"""Finds the loose images and videos among the files and folders that a command is given."""
 
-import itertools
-import math
+import logging
 import os
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
-import numpy as np
-from numpy.typing import NDArray
-
 from ...errors import InputError
 from ..formats.fields import ImageId, ids_of_files, looks_like_image
-from .images import ImageError, read_image
+from .own_pictures import OUTPUT_MARK, is_own_picture
+from .videos import is_video
 
-# A folder with this file holds our own pictures, which a second run must not take for photographs.
-OUTPUT_MARK = ".densecap"
-_VIDEO_ENDINGS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
-_USUAL_FRAME_RATE = 25.0
+logger = logging.getLogger(__name__)
+
+_EXAMPLES = 5
 
 
 class Source(NamedTuple):
+    """Names one input file.
+
+    Attributes:
+        path: as the user gave it, or the folder that holds it.
+        name: the path from the named folder or file on, which is fit to show to other people.
+    """
+
     path: str
     image_id: ImageId
-
-
-class Frame(NamedTuple):
-    """An image, or one frame of a video with its number and its time in seconds."""
-
-    pixels: NDArray[np.uint8]
-    number: int | None = None
-    time: float | None = None
-
-
-def is_video(path: str) -> bool:
-    return path.lower().endswith(_VIDEO_ENDINGS)
+    name: str = ""
 
 
 def find_sources(inputs: Sequence[str], *, videos: bool) -> list[Source]:
-    """The files that are named, whatever they are; and the images at any depth in the folders."""
+    """Return the files that are named, whatever they are, and the images in the named folders.
+
+    Folders are searched at any depth. A warning counts what was passed over in each.
+    """
     paths: dict[str, str] = {}
+    names: dict[str, str] = {}
     for named in map(_without_tilde, inputs):
+        parent = os.path.dirname(os.path.abspath(named))
         for path in _walk(named, videos) if os.path.isdir(named) else [named]:
-            paths.setdefault(os.path.abspath(path), path)
+            paths.setdefault(absolute := os.path.abspath(path), path)
+            names.setdefault(absolute, Path(absolute).relative_to(parent).as_posix())
     if not any(map(os.path.exists, paths)):
         cause = "does not exist" if paths else "holds no image"
         raise InputError(f"{next(iter(paths), inputs[0])} {cause}.")
-    root = os.path.commonpath([os.path.dirname(path) for path in paths])
-    ids = ids_of_files([Path(path).relative_to(root).as_posix() for path in paths])
-    return [Source(*pair) for pair in zip(paths.values(), ids, strict=True)]
+    ids = ids_of_files(_from_common_folder(list(paths)))
+    return [Source(*row) for row in zip(paths.values(), ids, _distinct(names), strict=True)]
 
 
 def _without_tilde(path: str) -> str:
-    """Not every shell expands the one in `make demo IMAGES=~/photos`."""
+    """Expand a leading tilde, which not every shell does in `make demo IMAGES=~/photos`."""
     return path if os.path.exists(path) else os.path.expanduser(path)
 
 
-def _walk(folder: str, videos: bool) -> Iterable[str]:
-    for place, folders, names in os.walk(folder):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(".")
-            and not os.path.exists(os.path.join(place, name, OUTPUT_MARK))
-        )
-        for name in sorted(names):
-            if not name.startswith(".") and (looks_like_image(name) or (videos and is_video(name))):
-                yield os.path.join(place, name)
+def _from_common_folder(paths: Sequence[str]) -> list[str]:
+    root = os.path.commonpath([os.path.dirname(path) for path in paths])
+    return [Path(path).relative_to(root).as_posix() for path in paths]
 
 
-def read_frames(path: str, *, every: float, skip: Container[int | None] = ()) -> Iterator[Frame]:
-    """An image, or a video's frames `every` so many seconds; but not those numbered in `skip`."""
-    if not is_video(path):
-        if None not in skip:
-            yield Frame(read_image(path))
-        return
-    if not os.path.isfile(path):
-        raise ImageError(f"{path}: the video does not exist.", "missing_image")
-    if any("\ud800" <= letter <= "\udfff" for letter in os.path.abspath(path)):
-        raise ImageError(f"{path}: OpenCV cannot open a video whose path is not UTF-8.")
-    video = cv2.VideoCapture(os.path.abspath(path))  # a relative name could pass for an address
-    try:
-        yield from _video_frames(path, video, every, skip)
-    finally:
-        video.release()
+def _distinct(names: Mapping[str, str]) -> list[str]:
+    """Return each absolute path's name, with more of its folders where two have the same."""
+    paths_by_name = defaultdict(list)
+    for path, name in names.items():
+        paths_by_name[name].append(path)
+    longer: dict[str, str] = {}
+    for paths in paths_by_name.values():
+        if len(paths) > 1:
+            longer.update(zip(paths, _from_common_folder(paths), strict=True))
+    return [longer.get(path, name) for path, name in names.items()]
 
 
-def _video_frames(
-    path: str, video: cv2.VideoCapture, every: float, skip: Container[int | None]
-) -> Iterator[Frame]:
-    rate = video.get(cv2.CAP_PROP_FPS)
-    rate = rate if math.isfinite(rate) and rate > 0 else _USUAL_FRAME_RATE
-    step, stated = max(round(every * rate), 1), video.get(cv2.CAP_PROP_FRAME_COUNT)
-    for number in itertools.count():
-        if not video.grab():
-            break
-        if number % step == 0 and number not in skip:
-            decoded, bgr = video.retrieve()
-            if decoded:
-                yield Frame(np.asarray(bgr[:, :, ::-1], np.uint8), number, number / rate)
-    if number == 0:
-        raise ImageError(f"{path}: the file is empty or not a video that OpenCV reads.")
-    if number < 0.9 * stated - 1:  # containers only estimate their length
-        raise ImageError(f"{path}: the video ends after {number} of its {stated:.0f} frames.")
+def _walk(top: str, videos: bool) -> Iterator[str]:
+    other_files: Counter[str] = Counter()
+    other_folders: dict[str, list[str]] = defaultdict(list)
+    walk = os.walk(top, onerror=lambda error: other_folders["unreadable"].append(error.filename))
+    for folder, subfolders, names in walk:
+        subfolders.sort()
+        for name in list(subfolders):
+            path = os.path.join(folder, name)
+            if name.startswith(".") or os.path.islink(path):
+                subfolders.remove(name)
+                other_folders["hidden" if name.startswith(".") else "symlinked"].append(path)
+        holds_our_output = folder != top and OUTPUT_MARK in names
+        for name in sorted(set(names) - {OUTPUT_MARK}):
+            path = os.path.join(folder, name)
+            if name.startswith("."):
+                other_files["hidden"] += 1
+            elif not (looks_like_image(name) or (videos and is_video(name))):
+                other_files[os.path.splitext(name)[1].lower() or "with no ending"] += 1
+            elif not (holds_our_output and is_own_picture(Path(path))):
+                yield path
+    _warn_of_passed_over(top, other_files, other_folders)
+
+
+def _warn_of_passed_over(top: str, files: Counter[str], folders: Mapping[str, list[str]]) -> None:
+    if files:
+        kinds = [f"{count} {kind}" for kind, count in files.most_common()]
+        logger.warning("%s: passed over %d file(s): %s.", top, files.total(), _first_few(kinds))
+    for kind, paths in folders.items():
+        cure = "" if kind == "unreadable" else " Name one as an input to have it read."
+        message = "%s: passed over %d %s folder(s): %s.%s"
+        logger.warning(message, top, len(paths), kind, _first_few(paths), cure)
+
+
+def _first_few(texts: Sequence[str]) -> str:
+    return ", ".join(texts[:_EXAMPLES]) + (" and more" if len(texts) > _EXAMPLES else "")
