@@ -33,7 +33,8 @@ def is_own_picture(path: Path) -> bool:
     pattern = r"[0-9a-f]{16}" if path.parent.name == "previews" else r"[0-9]+_[\w.-]+"
     may_be_unsigned = bool(re.fullmatch(pattern, path.stem)) and has_unsigned_pictures(path.parent)
     try:
-        with JpegImagePlugin.JpegImageFile(path) as image:
+        with path.open("rb") as file:
+            image = JpegImagePlugin.JpegImageFile(file)
             if image.info.get("comment") == signature(path):
                 return True
             return may_be_unsigned and _has_first_releases_form(image, path.parent.name)

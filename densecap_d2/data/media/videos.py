@@ -107,7 +107,7 @@ def _decode(path: str, container: InputContainer) -> Iterator[tuple[int, float, 
             if container.format.name == "avi" and packet.dts is not None:
                 avi_times.append(packet.dts * tick)
             for frame in frames:
-                time = number / rate if frame.pts is None else frame.time - start
+                time = number / rate if frame.time is None else frame.time - start
                 yield number, round(avi_times.popleft() if avi_times else time, 6), frame
                 number += 1
     if not number:

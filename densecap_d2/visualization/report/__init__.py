@@ -80,14 +80,16 @@ def _compact(image: ReportImage, texts: Mapping[str, int]) -> dict[str, Any]:
         score = float(f"{result['score']:.3g}") if "score" in result else None
         row = [texts[result["caption"]], score, _rounded_box(result)]
         if "verdict" in result:
+            row.append(_VERDICTS.index(result["verdict"]))
+        if "region" in result:
             measures = (round(result[k], 3) if k in result else None for k in ("iou", "meteor"))
-            row += [_VERDICTS.index(result["verdict"]), result.get("region"), *measures]
+            row += [result["region"], *measures]
         results.append(row)
-    truth = image.truth and [
+    truth = [
         [[texts[phrase] for phrase in region["phrases"]], _rounded_box(region)]
-        for region in image.truth
+        for region in image.truth or ()
     ]
-    return image._asdict() | {"results": results, "truth": truth}
+    return image._asdict() | {"results": results, "truth": None if image.truth is None else truth}
 
 
 def _rounded_box(region: Mapping[str, Any]) -> list[float] | None:

@@ -28,7 +28,7 @@ function tallyOf({image, found, missed}) {
 /** Returns what is shown of each region, with the misses first. */
 function describe(image, {results, misses}) {
   const phrases = region => image.truth[region][PHRASES].map(text => DATA.texts[text]).join(" / ");
-  const measure = (name, value) => (value ?? null) === null ? [] : [`${name}\u00a0${value.toFixed(2)}`];
+  const measure = (name, value) => value === null ? [] : [`${name}\u00a0${value.toFixed(2)}`];
   return [
     ...misses.map(region => ({
       label: `T${region + 1}`, kind: "missed", caption: phrases(region), score: null,
@@ -36,7 +36,7 @@ function describe(image, {results, misses}) {
     })),
     ...results.map(place => {
       const row = image.results[place];
-      const truth = (row[REGION] ?? null) === null ? [] : [`true: ${phrases(row[REGION])}`];
+      const truth = row[REGION] === undefined ? [] : [`true: ${phrases(row[REGION])}`];
       return {
         label: `${place + 1}`, kind: DATA.verdicts[row[VERDICT]] ?? (HAS_TRUTH ? "unjudged" : ""),
         caption: DATA.texts[row[TEXT]], score: row[SCORE], box: row[BOX],
