@@ -1,0 +1,50 @@
+"""Write labels or results in any format as plain records, or as tasks for Label Studio."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from ..data.datasets.conversion import read_for_certain, write_label_studio_tasks, write_records
+from ..errors import InputError
+from .common import start_logging
+
+logger = logging.getLogger(__name__)
+
+_STEPS = (
+    "Start Label Studio with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true and "
+    "LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=%s. In a new project, paste %s as the labelling "
+    "interface, add %s as local storage (do not sync it), and import %s."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's flags."""
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a file of labels or results, or a folder of them")
+    add("--output", type=Path, metavar="OUT.json", help="default: a new name beside FILE")
+    add("--images", default="", metavar="DIR", help="the images' folder")
+    add("--text", default="", metavar="FIELD", help='the field with the captions, or "class"')
+    add("--box-format", choices=("xywh", "xyxy"), help="what a box's four numbers are")
+    add("--to", choices=("records", "label-studio"), default="records")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Write the files, print their names, and return the exit status."""
+    start_logging()
+    source = args.file.resolve()
+    output = args.output or source.parent / f"{source.stem}.{args.to}.json"
+    config = output.parent / f"{output.stem}.config.xml"
+    if source in (output.resolve(), config.resolve()):
+        raise InputError(f"--output would replace {args.file}. Choose another name.")
+    options = {"text": args.text, "box_format": args.box_format or ""}
+    table = read_for_certain(args.file, args.images, **options)
+    sources = table.origin.caption_sources
+    logger.info("Read as %s%s.", table.origin.format_name, sources and f", captions from {sources}")
+    if args.to == "records":
+        write_records(table, output)
+        print(output)
+    else:
+        folder = write_label_studio_tasks(table, output, config)
+        logger.info(_STEPS, folder.parent, config, folder, output)
+        print(output, config, sep="\n")
+    return 0
