@@ -1,3 +1,5 @@
+"""Turns a data set into the plain data that the metrics take."""
+
 from detectron2.structures import BoxMode
 
 from ..data import Records
@@ -8,7 +10,7 @@ from ..structures.boxes import annotation_boxes
 
 
 def true_images(records: Records) -> list[TrueImage]:
-    """A data set as the metrics take it. No region is left out, however odd."""
+    """Return each image's true regions. None is left out, however odd."""
     if isinstance(records, AnnotationTable):
         return [
             TrueImage(records.image_ids[row], records.boxes[start:stop], records.phrases(row))
@@ -24,4 +26,5 @@ def true_images(records: Records) -> list[TrueImage]:
 
 
 def true_captions(records: Records) -> dict[ImageId, list[str]]:
+    """Return each image's true captions, by its id."""
     return {image_id(record["image_id"]): record["captions"] for record in records}

@@ -1,11 +1,10 @@
 """How good are these predictions? The scores work on plain data, with no model."""
 
-from .bootstrap import paired_bootstrap
+from .analysis import paired_bootstrap, rare_word_recall
 from .cider import CiderD
 from .dense import PROTOCOLS, DenseScores, Matches, Prediction, TrueImage, match_predictions
 from .meteor import Meteor, find_meteor
 from .mismatches import mismatch_warnings
-from .rare_words import rare_word_recall
 from .whole_image import score_image_captions
 
 __all__ = [

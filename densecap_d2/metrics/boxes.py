@@ -1,9 +1,11 @@
-"""Box arithmetic of the scoring protocol, in float64."""
+"""Does the box arithmetic of the scoring protocol, in float64."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ..structures.boxes import to_corners
 
 Floats = NDArray[np.float64]
 
@@ -11,21 +13,25 @@ MERGE_IOU = 0.7
 
 
 def iou(a: Floats, b: Floats) -> Floats:
-    """(n, 4) and (m, 4) as x, y, width, height to (n, m). An empty box overlaps nothing."""
+    """Return the IoU (n, m) of boxes (n, 4) and (m, 4) as x, y, width, height.
+
+    An empty box overlaps nothing.
+    """
     shared = _intersections(a, b)
     union = (a[:, 2] * a[:, 3])[:, None] + b[:, 2] * b[:, 3] - shared
     return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0))
 
 
 def share_half(one: Sequence[float], other: Sequence[float]) -> bool:
-    """Whether more than half of the smaller box lies in the larger."""
+    """Return whether more than half of the smaller box lies in the larger."""
     a, b = np.array([[one], [other]])
     return bool(_intersections(a, b)[0, 0] > min(a[0, 2:].prod(), b[0, 2:].prod()) / 2)
 
 
 def _intersections(a: Floats, b: Floats) -> Floats:
+    a, b = to_corners(a), to_corners(b)
     low = np.maximum(a[:, None, :2], b[:, :2])
-    high = np.minimum((a[:, :2] + a[:, 2:])[:, None], b[:, :2] + b[:, 2:])
+    high = np.minimum(a[:, None, 2:], b[:, 2:])
     sides = (high - low).clip(min=0)
     return sides[..., 0] * sides[..., 1]
 

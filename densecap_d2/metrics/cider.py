@@ -1,4 +1,4 @@
-"""CIDEr-D (Vedantam et al. 2015), as COCO's caption evaluation computes it."""
+"""Computes CIDEr-D (Vedantam et al. 2015), as COCO's caption evaluation does."""
 
 import math
 from collections import Counter
@@ -12,20 +12,21 @@ NGram = tuple[str, ...]
 
 
 class _Sentence(NamedTuple):
-    weights: list[dict[NGram, float]]  # TF-IDF, for each order
+    weights: list[dict[NGram, float]]  # Each order has its TF-IDF weights.
     norms: list[float]
-    length: int  # in bigrams, as COCO's code has it
+    length: int  # It counts bigrams, as COCO's code does.
 
 
 class CiderD:
-    """Text is split on white space and otherwise taken as it is.
+    """Scores captions, whose text is split on white space and otherwise taken as it is.
 
     pycocoevalcap's scorer always takes the document frequencies from the references that it scores
     against. A reward needs the training set's.
     """
 
     def __init__(self, documents: Iterable[Sequence[str]]) -> None:
-        """
+        """Count in how many images each n-gram occurs.
+
         Args:
             documents: each image's references.
         """
@@ -42,7 +43,7 @@ class CiderD:
         self._rarity = {g: self._rarest - math.log(n) for g, n in frequencies.items() if n > 1}
 
     def scores(self, captions: Sequence[str], references: Sequence[str]) -> list[float]:
-        """Each of one image's captions against its references, from 0 to 10."""
+        """Return the score, from 0 to 10, of each of one image's captions."""
         true = [self._weigh(text) for text in references]
         return [
             10 * sum(_similarity(caption, other) for other in true) / max(len(true), 1)
@@ -58,7 +59,7 @@ class CiderD:
             }
             for n in _ORDERS
         ]
-        norms = [math.hypot(*some.values()) for some in weights]
+        norms = [math.hypot(*of_order.values()) for of_order in weights]
         return _Sentence(weights, norms, max(len(words) - 1, 0))
 
 
@@ -67,7 +68,7 @@ def _ngrams(words: Sequence[str], order: int) -> Iterable[NGram]:
 
 
 def _similarity(caption: _Sentence, reference: _Sentence) -> float:
-    """The mean cosine of the orders, with clipped counts and a penalty on unlike lengths."""
+    """Return the mean cosine of the orders, with clipped counts and a penalty on length."""
     total = 0.0
     for order, (ours, theirs) in enumerate(zip(caption.weights, reference.weights, strict=True)):
         if shared := sum(min(w, theirs[g]) * theirs[g] for g, w in ours.items() if g in theirs):

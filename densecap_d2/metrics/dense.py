@@ -1,4 +1,4 @@
-"""Dense-captioning mAP (Johnson, Karpathy and Fei-Fei 2016). docs/scoring.md gives the steps."""
+"""Computes dense-captioning mAP (Johnson, Karpathy and Fei-Fei 2016), as docs/scoring.md tells."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -17,25 +17,29 @@ from .meteor import Pair
 PROTOCOLS = ("standard", "lua")
 IOU_THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
 METEOR_THRESHOLDS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
-# Added up as the original does. Multiples of 0.01 would differ in the last bit, and so in the AP.
+# The original adds them up so. Multiples of 0.01 would differ in the last bit, and so in the AP.
 RECALL_LEVELS = np.concatenate([[0.0], np.full(99, 0.01).cumsum()])
 
 
 class Prediction(NamedTuple):
+    """Holds one predicted region, with its box as x, y, width, height."""
+
     image_id: int | str
-    box: tuple[float, float, float, float]  # x, y, width, height
+    box: tuple[float, float, float, float]
     score: float
     caption: str
 
 
 class TrueImage(NamedTuple):
+    """Holds one image's true phrases, and their boxes (R, 4) as x, y, width, height."""
+
     image_id: int | str
-    boxes: Floats  # (R, 4) as x, y, width, height
+    boxes: Floats
     phrases: Sequence[str]
 
 
 class DenseScores(NamedTuple):
-    """In percent. `AP` has a row for each IoU threshold and a column for each METEOR threshold."""
+    """Holds percentages. `AP` has a row for each IoU and a column for each METEOR threshold."""
 
     mAP: float
     detection_mAP: float
@@ -45,7 +49,7 @@ class DenseScores(NamedTuple):
 
 @dataclass(frozen=True)
 class Matches:
-    """What became of each prediction, by falling score.
+    """Records what became of each prediction, by falling score.
 
     Attributes:
         images: (predictions,), each one's image, by its place in the truth.
@@ -64,7 +68,8 @@ class Matches:
     compared: Sequence[tuple[float, Pair]]
 
     def scores(self, repeats: NDArray[np.intp] | None = None) -> DenseScores:
-        """
+        """Return the mAP and its parts.
+
         Args:
             repeats: (images,), how often each image counts. By default once.
         """
@@ -77,10 +82,12 @@ class Matches:
         weights, ranks = weights[took], ranks[took]
 
         def average_precision(hits: NDArray[np.bool_]) -> float:
-            found = weights[hits].cumsum()
-            precision = np.append(found / ranks[hits].clip(min=1), 0.0)
+            recalled = weights[hits].cumsum()
+            precision = np.append(recalled / ranks[hits].clip(min=1), 0.0)
             best = np.maximum.accumulate(precision[::-1])[::-1]
-            return 100 * float(best[np.searchsorted(found / max(regions, 1), RECALL_LEVELS)].mean())
+            return 100 * float(
+                best[np.searchsorted(recalled / max(regions, 1), RECALL_LEVELS)].mean()
+            )
 
         placed = [self.overlaps[took] >= threshold for threshold in IOU_THRESHOLDS]
         worded = [self.meteors[took] > threshold for threshold in METEOR_THRESHOLDS]
@@ -136,7 +143,7 @@ def match_predictions(
 
 
 def _take_regions(overlaps: Floats, protocol: str) -> Iterable[tuple[int, int, float]]:
-    """(prediction, region, IoU) for the first prediction to pick each region."""
+    """Return (prediction, region, IoU) for the first prediction to pick each region."""
     picks, best = overlaps.argmax(1), overlaps.max(1)
     # The original's indexing slip: a prediction that overlaps nothing uses up the last region.
     picks[best == 0] = overlaps.shape[1] - 1 if protocol == "lua" else -1

@@ -1,4 +1,4 @@
-"""Finding Java, and the programs for it that pycocoevalcap ships."""
+"""Finds and runs Java, and the programs for it that pycocoevalcap ships."""
 
 import importlib.util
 import os
@@ -14,6 +14,7 @@ JAVA_CURE = "Install one (conda-forge has openjdk), or set DENSECAP_JAVA to a ja
 
 
 def find_jar(relative: str) -> Path:
+    """Return the path of a jar inside pycocoevalcap."""
     spec = importlib.util.find_spec("pycocoevalcap")
     for folder in (spec and spec.submodule_search_locations) or ():
         if Path(folder, relative).exists():
@@ -22,7 +23,7 @@ def find_jar(relative: str) -> Path:
 
 
 def java_command(user: str) -> list[str]:
-    """The command that starts Java for `user`, such as "METEOR", up to that program's options."""
+    """Return the command that starts Java for `user`, such as "METEOR", without its options."""
     if chosen := os.environ.get("DENSECAP_JAVA"):
         if not (java := shutil.which(chosen)):
             raise JavaError(f"DENSECAP_JAVA is {chosen}, which is no program. {user} needs Java.")

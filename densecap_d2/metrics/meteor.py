@@ -1,4 +1,4 @@
-"""METEOR 1.5 (Denkowski and Lavie 2014): the Java program that pycocoevalcap ships."""
+"""Runs METEOR 1.5 (Denkowski and Lavie 2014), the Java program that pycocoevalcap ships."""
 
 import contextlib
 import queue
@@ -12,7 +12,7 @@ from typing import IO, Self
 from ..errors import JavaError
 from .java import JAVA_CURE, find_jar, java_command, run_java
 
-Pair = tuple[str, tuple[str, ...]]  # a caption and its references
+Pair = tuple[str, tuple[str, ...]]  # A pair is a caption and its references.
 
 _JAR = "meteor/meteor-1.5.jar"
 _PAIRS_A_LINE = 1000
@@ -20,7 +20,7 @@ _PLAIN = re.compile("[a-z0-9 ]*")
 
 
 def find_meteor() -> list[str]:
-    """The command that starts METEOR, for text that has been through `_normalized`."""
+    """Return the command that starts METEOR, for text that has been through `_normalized`."""
     # Its tables are small objects that never die, on which the default collector wastes time.
     memory = ["-Xms1500M", "-Xmx2G", "-Xmn256M", "-XX:+UseSerialGC"]
     program = [*memory, "-jar", str(find_jar(_JAR))]
@@ -28,10 +28,11 @@ def find_meteor() -> list[str]:
 
 
 class Meteor:
-    """One Java process. Entering `with` starts it, so that it loads beside the caller's work."""
+    """Talks to one Java process. Entering `with` starts it, so it loads while the caller works."""
 
     def __init__(self, *, timeout: float = 180.0) -> None:
-        """
+        """Find Java, but do not start it yet.
+
         Args:
             timeout: seconds to wait for any one answer. Starting takes about ten.
         """
@@ -48,7 +49,7 @@ class Meteor:
         self.close()
 
     def sentence_scores(self, pairs: Sequence[Pair]) -> list[float]:
-        """Each caption against all its references. Each distinct pair is sent once."""
+        """Return each caption's score against its references. Each distinct pair is sent once."""
         distinct = list(dict.fromkeys(pairs))
         statistics = dict(zip(distinct, self._statistics(distinct), strict=True))
         # Java reads a line of counts more slowly than it aligns a pair, and few lines differ.
@@ -60,14 +61,15 @@ class Meteor:
         return [by_counts[statistics[pair]] for pair in pairs]
 
     def corpus_score(self, pairs: Sequence[Pair]) -> float:
-        """The score of the summed statistics, which is not the mean of the sentences' scores."""
+        """Return the score of the summed statistics, which is not the sentences' mean score."""
         return self._evaluate(self._statistics(pairs))[-1]
 
     def close(self) -> None:
+        """End the Java process."""
         if self._process is not None:
             self._process.kill()
             self._process.wait()
-            with contextlib.suppress(OSError):  # unsent lines have nowhere to go
+            with contextlib.suppress(OSError):  # Unsent lines have nowhere to go.
                 self._stdin.close()
             self._complaints.close()
             self._process = None
@@ -79,7 +81,7 @@ class Meteor:
         return self._ask(lines, answers=len(lines))
 
     def _evaluate(self, statistics: Sequence[str]) -> list[float]:
-        """A score for each of `statistics`, then one for all of them together."""
+        """Return a score for each of `statistics`, then one for all of them together."""
         answers = self._ask([" ||| ".join(["EVAL", *statistics])], answers=len(statistics) + 1)
         return [float(answer) for answer in answers]
 
@@ -130,7 +132,7 @@ class Meteor:
 
 
 def _normalized(texts: Iterable[str], timeout: float) -> dict[str, str]:
-    """What METEOR's `-norm` makes of each text, with nothing left that ends a field or a line.
+    """Return what METEOR's `-norm` makes of each text, with nothing that ends a field or a line.
 
     That option would take over half of METEOR's time, and leaves plain words as they are. So its
     normaliser is run by itself, on the other texts alone.
@@ -147,7 +149,7 @@ def _normalized(texts: Iterable[str], timeout: float) -> dict[str, str]:
 
 
 def _write(stream: IO[bytes], lines: Sequence[str]) -> None:
-    with contextlib.suppress(OSError, ValueError):  # the reader reports a dead process
+    with contextlib.suppress(OSError, ValueError):  # The reader reports a dead process.
         for line in lines:
             stream.write(line.encode(errors="replace") + b"\n")
         stream.flush()

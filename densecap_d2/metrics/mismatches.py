@@ -10,15 +10,15 @@ from .boxes import Floats, iou
 from .dense import Prediction, TrueImage
 
 _IMAGES_EXAMINED = 200
-_BOXES_EXAMINED = 30  # of each image, the best first
+_BOXES_EXAMINED = 30  # These are the best of each image.
 
-Pairs = list[tuple[Floats, Floats]]  # each image's predicted and true boxes
+Pairs = list[tuple[Floats, Floats]]  # Each image has its predicted and its true boxes.
 
 _EXPECTED = "Scoring expects x, y, width, height in the original image's pixels."
 
 
 def mismatch_warnings(truth: Sequence[TrueImage], predictions: Sequence[Prediction]) -> list[str]:
-    """Warnings about predictions that do not seem to belong to this truth as they are."""
+    """Return warnings about predictions that do not seem to belong to this truth as they are."""
     if not predictions:
         return ["There are no predictions."]
     by_image = defaultdict(list)
@@ -71,7 +71,7 @@ def _box_problem(pairs: Pairs) -> str | None:
 
 
 def _fit(pairs: Pairs, convert: Callable[[Floats], Floats] = lambda boxes: boxes) -> float:
-    """The share of the boxes that overlap a true one by half."""
+    """Return the share of the boxes that overlap a true one by half."""
     best = [iou(convert(boxes), truth).max(1) for boxes, truth in pairs]
     return float((np.concatenate(best) >= 0.5).mean())
 

@@ -229,6 +229,10 @@ VOC = files.pascal_voc(REGIONS)["Annotations/quay.xml"]
         (one(prefix="<OD>", suffix="<loc_1><loc_2><loc_3><loc_4>dog"), '"dog" is not followed'),
         ({"a.xml": VOC, "b.xml": VOC}, 'b.xml: an earlier file labels "quay.jpg" too'),
         ({"coco.json": files.coco_instances(REGIONS)}, "name it, such as .*coco.json"),
+        (
+            files.label_studio_csv(REGIONS).replace("}]", "", 1),
+            "line 2: the cell .* not valid JSON",
+        ),
         ("<html/>", "XML with the root <html>"),
         ('{"project": {}, "metadata": {}}', "an object with the keys .*project"),
         ("image,caption\na.jpg," + "a" * 200_000, r"line 2: .* limit for a caption is 10,000\.$"),
@@ -249,12 +253,18 @@ SENTENCES = ['" Stop " , says a sign .', "2 dogs , 3 cats", "A dog runs ."]
         "image_name| comment_number| comment\na.jpg| 0| {}\na.jpg| 1| {}\na.jpg| 2   {}\n".format(
             *SENTENCES
         ),
+        files.table(
+            [
+                ["image_name", " comment_number", " comment"],
+                *(["a.jpg", f" 4   {text}", ""] for text in SENTENCES),
+            ]
+        ),
         "".join(f"a.jpg\t{text}\n" for text in SENTENCES),
         "".join(f"a.jpg#{n} {text}\r\n" for n, text in enumerate(SENTENCES)),
         files.table(["a.jpg", text] for text in SENTENCES),
         one(captions=SENTENCES, sentids=[1, 2, 3, 4], dropbox="7", location="Pier 4", score="good"),
     ],
-    ids=["kaggle", "tab", "space", "csv", "other keys"],
+    ids=["kaggle", "kaggle saved again", "tab", "space", "csv", "other keys"],
 )
 def test_flickrs_captions_read_as_they_are_passed_around(tmp_path, content):
     (record,) = read_annotations(save(tmp_path / "labels", content))

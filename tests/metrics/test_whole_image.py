@@ -8,8 +8,7 @@ from pycocoevalcap.cider.cider import Cider
 
 from densecap_d2 import DenseCapError
 from densecap_d2.metrics import CiderD, score_image_captions
-from densecap_d2.metrics.spice import spice
-from densecap_d2.metrics.whole_image import coco_tokenize
+from densecap_d2.metrics.whole_image import coco_tokenize, spice
 from densecap_d2.modeling.stacked_lstm import SelfCriticalLoss
 
 SENTENCES = st.lists(st.sampled_from("abcd"), max_size=7).map(" ".join)

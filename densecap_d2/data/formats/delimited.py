@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import InputError
-from .fields import MAX_CAPTION_CHARACTERS
+from .fields import MAX_CAPTION_CHARACTERS, shown
 from .text_file import open_text
 
 _DELIMITERS = ",;\t|"
@@ -23,6 +23,7 @@ class Header(NamedTuple):
     line: int
     delimiter: str
     cells: list[str]
+    has_quotes: bool = True
 
 
 def find_header(lines: list[str], accepts: Callable[[list[str]], bool]) -> Header | None:
@@ -45,32 +46,34 @@ def read_rows(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
             for _ in _parse(path, header):
                 pass
         except InputError:  # Plain TSV has no quoting, so its quotes need not pair up.
-            return _parse(path, header, quoting=csv.QUOTE_NONE)
+            return _parse(path, header._replace(has_quotes=False))
     return _parse(path, header)
 
 
 def read_json_cells(path: Path, header: Header) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the rows of a table whose cells may hold JSON lists and objects, after their places."""
     for line, cells in read_rows(path, header):
+        place = f"{path}, line {line}"
         if cells != header.cells:
-            yield (
-                f"{path}, line {line}",
-                dict(zip(header.cells, map(_decoded, cells), strict=False)),
-            )
+            values = [_decoded(cell.strip(), place) for cell in cells]
+            yield place, dict(zip(header.cells, values, strict=False))
 
 
-def _decoded(cell: str) -> Any:
+def _decoded(cell: str, place: str) -> Any:
     try:
         return json.loads(cell) if cell.startswith(("[", "{")) else cell
     except (RecursionError, ValueError):
-        return cell
+        if cell.startswith(('[{"', '{"')):
+            raise InputError(f"{place}: the cell {shown(cell)} is not valid JSON.") from None
+        return cell  # A caption may begin with a bracket.
 
 
-def _parse(path: Path, header: Header, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
+def _parse(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
     with open_text(path) as stream:
         lines, line = islice(stream, header.line, None), 1
+        quoting: Any = csv.QUOTE_MINIMAL if header.has_quotes else csv.QUOTE_NONE
         reader = csv.reader(
-            lines, delimiter=header.delimiter, strict=True, skipinitialspace=True, **dialect
+            lines, delimiter=header.delimiter, strict=True, skipinitialspace=True, quoting=quoting
         )
         try:
             for cells in reader:

@@ -8,6 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from ...errors import InputError
+from .columns import plain
 from .delimited import Header, find_header
 from .json_file import JsonFile
 from .text_file import first_characters, open_text, read_text
@@ -72,5 +73,9 @@ class LabelFile:
         return next(filter(None, map(str.strip, self.first_lines)), "")
 
     def header_with(self, *columns: str) -> Header | None:
-        """Return the table's header if it has all of these columns."""
-        return find_header(self.first_lines, lambda cells: set(columns) <= set(cells))
+        """Return the table's header if it has all of these columns, respelled as they are here."""
+        wanted = {plain(name): name for name in columns}
+        header = find_header(
+            self.first_lines, lambda cells: wanted.keys() <= set(map(plain, cells))
+        )
+        return header and header._replace(cells=[wanted.get(plain(c), c) for c in header.cells])

@@ -103,7 +103,9 @@ def _add_classed_region(
         attributes |= record
     elif key:
         attributes = {key: (record[key],)}
-    elif options.needs_captions and not (box and (attributes or name or columns.key("class"))):
+    elif options.needs_captions and not (
+        box and (attributes or name is not None or columns.key("class"))
+    ):
         raise FieldError(
             f'"caption" is missing. The keys here are {shown(list(record))}. '
             "Name the one with the text with `densecap convert --text FIELD`."

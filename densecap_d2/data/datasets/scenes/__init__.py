@@ -1,4 +1,4 @@
-"""The built-in data set: seeded scenes of coloured shapes, which need no download."""
+"""Generates the built-in data set: seeded scenes of coloured shapes, which need no download."""
 
 from .dataset import SPLITS, load, write_scenes
 from .scene import generate_scene

@@ -1,4 +1,4 @@
-"""The scenes as ordinary files in the cache, written on first use."""
+"""Writes the scenes into the cache as ordinary files, on first use."""
 
 import json
 import logging
@@ -15,13 +15,14 @@ from .scene import SIDE, generate_scene
 
 logger = logging.getLogger(__name__)
 
-# The seed and the number of images.
+# Each split has a seed and a number of images.
 SPLITS = {"train": (1, 6000), "dev": (2, 200), "val": (3, 200)}
-_FOLDER = "scenes-1"  # count it up when the generator changes
+_FOLDER = "scenes-1"  # Count it up when the generator changes.
 
 
 def load(split: str, kind: str) -> AnnotationTable:
-    """
+    """Return one split of the scenes.
+
     Args:
         kind: "regions" or "captions".
     """

@@ -1,4 +1,4 @@
-"""One generated scene: its objects, its picture and its phrases."""
+"""Generates one scene: its objects, its picture and its phrases."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,8 @@ _SUBPIXEL_BITS = 4
 
 @dataclass(frozen=True)
 class Thing:
+    """Describes one square-boxed object of a scene."""
+
     kind: str
     colour: str
     size: str
@@ -28,10 +30,12 @@ class Thing:
 
     @property
     def box(self) -> Box:
+        """Return x, y, width, height."""
         return self.x, self.y, self.side, self.side
 
     @property
     def centre(self) -> NDArray[np.float64]:
+        """Return x and y of the box's centre."""
         return np.array([self.x, self.y]) + self.side / 2
 
     def __str__(self) -> str:
@@ -40,13 +44,16 @@ class Thing:
 
 @dataclass(frozen=True)
 class Scene:
-    pixels: NDArray[np.uint8]  # (SIDE, SIDE, 3), RGB
+    """Holds RGB pixels (SIDE, SIDE, 3), the objects, the regions, and captions of the whole."""
+
+    pixels: NDArray[np.uint8]
     things: list[Thing]
     regions: list[tuple[Box, str]]
-    captions: list[str]  # of the whole scene
+    captions: list[str]
 
 
 def generate_scene(seed: int, index: int) -> Scene:
+    """Return the scene that a seed and an index always give."""
     # RandomState is the one generator whose stream NumPy promises never to change.
     random = np.random.RandomState([seed, index])
     things = _place_things(random)
@@ -72,7 +79,7 @@ def _place_things(random: np.random.RandomState) -> list[Thing]:
 
 
 def _closest_pairs(things: list[Thing]) -> list[tuple[Thing, Thing]]:
-    """Every object in one pair, so that one phrase in three has a relation."""
+    """Put every object in one pair, so that one phrase in three has a relation."""
     left, pairs = list(things), []
     while left:
         candidates = [(a, b) for index, a in enumerate(left) for b in left[index + 1 :]]
@@ -82,7 +89,7 @@ def _closest_pairs(things: list[Thing]) -> list[tuple[Thing, Thing]]:
 
 
 def _relation(a: Thing, b: Thing) -> tuple[Box, str]:
-    """The box around both objects, and a phrase about the smaller one."""
+    """Return the box around both objects, and a phrase about the smaller one."""
     if b.side < a.side:
         a, b = b, a
     across, down = a.centre - b.centre

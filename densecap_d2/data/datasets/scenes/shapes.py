@@ -1,4 +1,4 @@
-"""The kinds of object in a scene, as outlines within the square from -1 to 1."""
+"""Defines the kinds of object in a scene, as outlines within the square from -1 to 1."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ Outline = NDArray[np.float64]
 
 
 def _round(corners: int, *radii: float, turn: float = 0.0) -> Outline:
-    """Corners around the centre, the first at the top, that take `radii` in rotation."""
+    """Return corners around the centre, the first at the top, that take `radii` in rotation."""
     angles = 2 * np.pi * (np.arange(corners) + turn) / corners
     return np.resize(radii, corners)[:, None] * np.column_stack([np.sin(angles), -np.cos(angles)])
 
@@ -17,7 +17,7 @@ def _path(*xy: float) -> Outline:
 
 
 def _mirrored(*xy: float) -> Outline:
-    """The right half of an outline, from top to bottom, and its mirror image."""
+    """Return the right half of an outline, from top to bottom, joined to its mirror image."""
     half = _path(*xy)
     return np.concatenate([half, half[::-1] * [-1, 1]])
 
@@ -25,7 +25,7 @@ def _mirrored(*xy: float) -> Outline:
 _DISC = _round(32, 1)
 _SQUARE = _mirrored(1, -1, 1, 1)
 
-# The most frequent first. A second outline cuts a hole into the first.
+# The most frequent comes first. A second outline cuts a hole into the first.
 SHAPES: dict[str, list[Outline]] = {
     "circle": [_DISC],
     "square": [_SQUARE],

@@ -1,5 +1,6 @@
 """Reads a table with a header and one region, or one caption, in each row."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ..builder import TableBuilder
@@ -26,17 +27,24 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
     add_rows(file, header, builder)
 
 
-def add_rows(file: LabelFile, header: Header, builder: TableBuilder) -> None:
-    """Add each row, but not a repeated header or a row of sums."""
-    line, delimiter, names = header
+def add_rows(
+    file: LabelFile,
+    header: Header,
+    builder: TableBuilder,
+    mend: Callable[[list[str]], list[str]] = list,
+) -> None:
+    """Add each row as `mend` returns it, but not a repeated header or a row of sums."""
+    line, delimiter, names, _ = header
     columns = Columns(tuple(names), builder.options.box_format)
     plain_names = list(map(plain, names))
     try:
         numbers = Numbers(delimiter, in_lists=len(columns.box_keys) == 1)
         text = None if builder.options.text else columns.key("caption") or columns.key("class")
-        needed = [*columns.box_keys, text, columns.key("file") or columns.key("image_id")]
+        image = columns.key("file") or columns.key("image_id")
+        needed = [*columns.box_keys, text, image]
         length = 1 + max(names.index(key) for key in needed if key)
-        for line, cells in read_rows(file.path, header):
+        for line, row in read_rows(file.path, header):
+            cells = mend(row)
             if list(map(plain, cells[:length])) == plain_names[:length]:
                 continue
             if len(cells) < length or "".join(cells[len(names) :]).strip():
@@ -46,7 +54,7 @@ def add_rows(file: LabelFile, header: Header, builder: TableBuilder) -> None:
                 )
             record: dict[str, Any] = dict.fromkeys(names, "")
             record.update(zip(names, map(str.strip, cells), strict=False))
-            if plain(cells[0]) in _SUMS and not (text and record[text]):
+            if plain(cells[0]) in _SUMS and not (text and image and record[text] and record[image]):
                 continue
             for key in columns.box_keys:
                 record[key] = numbers.read(record[key], f"{file.path}, line {line}: {key}")

@@ -13,7 +13,7 @@ NAME = "Flickr's captions"
 _TOKEN_LINE = re.compile(r"([^\t]+)#\d+\t(.*)", re.DOTALL)
 _LINE = re.compile(
     rf'"?([^\t,;|"]+?(?:{"|".join(map(re.escape, fields.IMAGE_ENDINGS))}))(?:#\d+)?"?'
-    r"( *[\t,;|]| )\s*(.*)",
+    r"( *[\t,;|]|\s)\s*(.*)",
     re.DOTALL | re.IGNORECASE,
 )
 # Further columns, or the numbers of a box, show a table that has lost its header.

@@ -2,33 +2,34 @@
 
 import re
 
-from .. import fields
 from ..builder import TableBuilder
-from ..fields import FieldError, parse_each, shown
 from ..label_file import LabelFile
-from ..text_file import read_text
+from .csv_table import add_rows
 
 NAME = "Kaggle's Flickr30k"
 
-_HEADER = "image_name| comment_number| comment"
-_ROW = re.compile(r"([^|]+)\|\s*\d+(?:\s*\||\s)(.*)")
+_COLUMNS = ("image_name", "comment_number", "comment")
+_NUMBER_AND_COMMENT = re.compile(r"\s*(\d+)\s+(\S.*)")
 
 
 def recognises(file: LabelFile) -> bool:
-    """Return whether the file has Kaggle's header, with its spaces."""
-    return file.first_line == _HEADER
+    """Return whether the file has Kaggle's columns."""
+    return file.header_with(*_COLUMNS) is not None
 
 
 def read(file: LabelFile, builder: TableBuilder) -> None:
     """Add rows such as "1000092795.jpg| 0| Two young guys look at their hands ."."""
+    header = file.header_with(*_COLUMNS)
+    assert header is not None
+    number, comment = map(header.cells.index, _COLUMNS[1:])
 
-    def add_row(line: str) -> None:
-        if line.strip(" |") in ("", _HEADER):
-            return
-        if not (match := _ROW.fullmatch(line)):
-            raise FieldError(f"expected NAME| NUMBER| CAPTION, but found {shown(line)}.")
-        row = builder.add_image(None, fields.file_name(match[1]))
-        builder.add_phrase(row, None, fields.caption(match[2].strip()))
+    def mended(cells: list[str]) -> list[str]:
+        is_broken = len(cells) > number and not "".join(cells[comment : comment + 1]).strip()
+        if is_broken and (match := _NUMBER_AND_COMMENT.fullmatch(cells[number])):
+            cells = cells + [""] * (comment + 1 - len(cells))
+            cells[number], cells[comment] = match.groups()
+        return cells
 
-    lines = enumerate(read_text(file.path).split("\n"), 1)
-    parse_each(((f"{file.path}, line {n}", line.strip()) for n, line in lines), add_row)
+    # A program that saves the file again drops the spaces, and quotes as usual.
+    is_original = "| " in file.first_lines[header.line - 1]
+    add_rows(file, header._replace(has_quotes=not is_original), builder, mended)

@@ -12,22 +12,22 @@ from ..label_file import LabelFile
 
 NAME = "VIA"
 
-_SHAPE_COLUMN = "region_shape_attributes"
+_COLUMNS = ("filename", "region_shape_attributes", "region_attributes")
 
 
 def recognises(file: LabelFile) -> bool:
     """Return whether the file has VIA's header, or is an object of images with "regions"."""
     first = next(iter(_images(file).values()), None)
     is_json = isinstance(first, dict) and {"filename", "regions"} <= first.keys()
-    return is_json or file.header_with(_SHAPE_COLUMN) is not None
+    return is_json or file.header_with(*_COLUMNS) is not None
 
 
 def read(file: LabelFile, builder: TableBuilder) -> None:
     """Add each image with its regions."""
 
     def add_row(record: Any) -> None:
-        row = builder.add_image(None, fields.file_name(field(record, "filename", "#filename")))
-        if shape := field(record, _SHAPE_COLUMN):  # An image with no region has "{}".
+        row = builder.add_image(None, fields.file_name(field(record, "filename")))
+        if shape := field(record, "region_shape_attributes"):  # An image with no region has "{}".
             _add(builder, row, shape, field(record, "region_attributes"))
 
     def add_image(record: Any) -> None:
@@ -40,7 +40,7 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
         )
 
     builder.foreign_paths = True
-    if header := file.header_with(_SHAPE_COLUMN):
+    if header := file.header_with(*_COLUMNS):
         parse_each(read_json_cells(file.path, header), add_row)
     else:
         images = _images(file).items()
