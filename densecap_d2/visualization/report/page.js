@@ -75,7 +75,7 @@ function showCards() {
   if (!images.length) add(main, "p", "", state.words ? "Nothing fits. Only whole words match." : "Nothing fits.");
   byId("count").textContent = `${counted(regions, "region")} in ${counted(images.length, "image")}.`;
   const share = found + missed ? ` (${(100 * found / (found + missed)).toFixed(1)}% found)` : "";
-  byId("total").textContent = `In all: ${found.toLocaleString("en")} found, ${missed.toLocaleString("en")} missed${share}.`;
+  byId("total").textContent = `In all: ${withCommas(found)} found, ${withCommas(missed)} missed${share}.`;
   byId("least").textContent = Number(state.score);
   byId("page").textContent = `Page ${page + 1} of ${pageCount()}`;
   for (const button of document.querySelectorAll("[data-turn]")) {
@@ -129,7 +129,7 @@ function showNotices() {
   for (const [heading, lines] of Object.entries(DATA.notices)) {
     if (!lines.length) continue;
     const details = Object.assign(add(byId("notices"), "details"), {open: lines.length <= OPEN_NOTICE_LINES});
-    add(details, "summary", "", `${heading} (${lines.length.toLocaleString("en")})`);
+    add(details, "summary", "", `${heading} (${withCommas(lines.length)})`);
     add(details, "p", "", lines.join("\n"));
   }
 }

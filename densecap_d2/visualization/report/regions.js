@@ -6,7 +6,8 @@ const MARKS = {hit: "✓", wrong_caption: "≠", wrong_box: "✗", second_guess:
 const TAG = {width: 30, height: 20, figureWidth: 380};  // Tags avoid each other at these pixel sizes.
 
 const byId = id => document.getElementById(id);
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const withCommas = new Intl.NumberFormat("en").format;
+const counted = (count, noun) => `${withCommas(count)} ${noun}${count === 1 ? "" : "s"}`;
 const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 
 /** Appends an element. Users' text enters the page only as `textContent`, never as markup. */

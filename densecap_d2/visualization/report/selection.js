@@ -2,8 +2,8 @@
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 // These are the places in a result's row, and in a true region's row.
-const [TEXT, SCORE, BOX, VERDICT, REGION, IOU, METEOR] = [0, 1, 2, 3, 4, 5, 6];
-const [PHRASES, TRUE_BOX] = [0, 1];
+const TEXT = 0, SCORE = 1, BOX = 2, VERDICT = 3, REGION = 4, IOU = 5, METEOR = 6;
+const PHRASES = 0, TRUE_BOX = 1;
 const HIT = DATA.verdicts.indexOf("hit");
 const HAS_TRUTH = DATA.images.some(image => image.truth);
 const SLIDER_STEPS = 50;
@@ -46,9 +46,10 @@ function select(state) {
   const terms = state.words.split(/\s+/).map(spaced).filter(term => term !== " ");
   const matches = terms.length ? spacedTexts.map(text => terms.every(t => text.includes(t))) : null;
   const file = folded(state.file.trim());
+  const filter = {least: Number(state.score), kind: state.show, verdict: DATA.verdicts.indexOf(state.show), matches};
   const selection = {images: [], regions: 0, found: 0, missed: 0};
   DATA.images.forEach((image, index) => {
-    const chosen = selectRegions(image, index, Number(state.score), state.show, matches);
+    const chosen = selectRegions(image, index, filter);
     const regions = chosen.results.length + chosen.misses.length;
     selection.found += chosen.found;
     selection.missed += chosen.missed;
@@ -65,23 +66,29 @@ function select(state) {
 }
 
 /** Returns the indices of one image's results and missed regions that pass, and its counts. */
-function selectRegions(image, index, least, kind, matches) {
+function selectRegions(image, index, {least, kind, verdict, matches}) {
+  // This runs over every region at each keystroke, so its loops are plain ones.
   const chosen = {image, index, results: [], misses: [], found: 0, missed: 0, meteor: 0};
   const truth = image.truth ?? [], isFound = [];
-  const trueMatch = region => truth[region]?.[PHRASES].some(text => matches[text]);
-  image.results.forEach((row, place) => {
-    if (row[SCORE] !== null && row[SCORE] < least) return;
-    if (row[VERDICT] === HIT) isFound[row[REGION]] = true;
-    chosen.meteor += row[METEOR] ?? 0;
-    if (kind && DATA.verdicts[row[VERDICT]] !== kind) return;
-    if (!matches || matches[row[TEXT]] || trueMatch(row[REGION])) chosen.results.push(place);
-  });
-  truth.forEach((row, region) => {
-    chosen[isFound[region] ? "found" : "missed"]++;
+  const trueMatches = matches && truth.map(row => row[PHRASES].some(text => matches[text]));
+  for (let place = 0; place < image.results.length; place++) {
+    const row = image.results[place], hasRegion = row.length > REGION;
+    if (least && row[SCORE] !== null && row[SCORE] < least) continue;
+    if (hasRegion) {
+      isFound[row[REGION]] ||= row[VERDICT] === HIT;
+      chosen.meteor += row[METEOR] ?? 0;
+    }
+    if (kind && row[VERDICT] !== verdict) continue;
+    if (!matches || matches[row[TEXT]] || (hasRegion && trueMatches[row[REGION]])) chosen.results.push(place);
+  }
+  for (let region = 0; region < truth.length; region++) {
+    if (isFound[region]) continue;
+    chosen.missed++;
     // A whole image's true captions stand under its caption, so they are listed only on request.
-    const listed = kind ? kind === "missed" : row[TRUE_BOX] !== null;
-    if (listed && !isFound[region] && (!matches || trueMatch(region))) chosen.misses.push(region);
-  });
+    const listed = kind ? kind === "missed" : truth[region][TRUE_BOX] !== null;
+    if (listed && (!matches || trueMatches[region])) chosen.misses.push(region);
+  }
+  chosen.found = truth.length - chosen.missed;
   return chosen;
 }
 
