@@ -48,17 +48,17 @@ def ids_of(predictions):
     return list(dict.fromkeys(p["image_id"] for p in predictions))
 
 
-def assert_same(found, expected):
-    assert [r["caption"] for r in found] == [r["caption"] for r in expected]
-    numbers = ([[*r["bbox"], r["score"]] for r in some] for some in (found, expected))
+def assert_same(predictions, expected):
+    assert [r["caption"] for r in predictions] == [r["caption"] for r in expected]
+    numbers = ([[*r["bbox"], r["score"]] for r in side] for side in (predictions, expected))
     np.testing.assert_allclose(*numbers, atol=1e-3)
 
 
 def test_paths_arrays_and_pil_images_give_what_default_predictor_does(demo_run, scenes_folder):
     path, predictor = scenes_folder / "0.png", CaptionPredictor(demo_run[0])
-    found = DefaultPredictor(get_config(demo_run[0]))(cv2.imread(str(path)))["instances"]
+    instances = DefaultPredictor(get_config(demo_run[0]))(cv2.imread(str(path)))["instances"]
     expected = predictor(path)
-    assert [r["caption"] for r in expected] == list(found.pred_captions)
+    assert [r["caption"] for r in expected] == list(instances.pred_captions)
     with Image.open(path) as opened:
         images = [read_image(path), np.zeros((9, 70), np.uint8), opened.convert("RGBA"), str(path)]
     first, _, *others = predictor.each(images)
@@ -90,10 +90,10 @@ def test_less_precision_changes_the_results_a_little(cheap, demo_run, scenes_fol
 def test_a_folder_gives_distinct_ids_and_a_bad_file_is_named_and_skipped(predict, photos, capsys):
     (photos / "broken.jpg").write_bytes(b"\xff\xd8")
     for _ in range(2):  # the second run finds the first one's pictures inside its input
-        found = predict(photos, "--top-k", 3, "--pictures", status=1, output=photos / "out")
-        assert ids_of(found) == [7, "dog.png", "more/dog.png", "é <b>"]
-    assert len(found) == 12
-    assert found[0].keys() == {"image_id", "file_name", "bbox", "score", "caption"}
+        predictions = predict(photos, "--top-k", 3, "--pictures", status=1, output=photos / "out")
+        assert ids_of(predictions) == [7, "dog.png", "more/dog.png", "é <b>"]
+    assert len(predictions) == 12
+    assert predictions[0].keys() == {"image_id", "file_name", "bbox", "score", "caption"}
     assert len(list((photos / "out" / "pictures").glob("*.jpg"))) == 4
     assert "broken.jpg" in capsys.readouterr().err
 
@@ -125,10 +125,10 @@ def test_given_boxes_come_back_as_they_are_in_their_order(predict, photos, tmp_p
     boxes = [[60.25, 60, 30, 30], [0, 0, 0, 0], [-5, 9, 1e6, 20], [60.25, 60, 30, 30]]
     rows = [f"more/dog.png,{','.join(map(str, box))}" for box in boxes] + ["absent.png,1,1,2,2"]
     (tmp_path / "boxes.csv").write_text("\n".join(["file_name,x,y,width,height", *rows]))
-    found = predict(photos, "--boxes", tmp_path / "boxes.csv", "--top-k", 1)
-    assert [p["bbox"] for p in found] == boxes
-    assert {p["file_name"] for p in found} == {str(photos / "more" / "dog.png")}
-    assert all(p["caption"] for p in found)
+    predictions = predict(photos, "--boxes", tmp_path / "boxes.csv", "--top-k", 1)
+    assert [p["bbox"] for p in predictions] == boxes
+    assert {p["file_name"] for p in predictions} == {str(photos / "more" / "dog.png")}
+    assert all(p["caption"] for p in predictions)
     assert "1 images of" in capsys.readouterr().err
 
 
@@ -138,8 +138,8 @@ def test_a_video_is_captioned_at_intervals(predict, scenes_folder, tmp_path, cap
     for number in range(12):
         video.write(cv2.imread(str(scenes_folder / f"{number}.png")))
     video.release()
-    found = predict(path, "--top-k", 1, "--every", 1.25)
-    assert [(p["image_id"], p["time"]) for p in found] == [
+    predictions = predict(path, "--top-k", 1, "--every", 1.25)
+    assert [(p["image_id"], p["time"]) for p in predictions] == [
         ("clip@0", 0),
         ("clip@5", 1.25),
         ("clip@10", 2.5),
