@@ -13,9 +13,9 @@ from torch import Tensor
 from ....data import load_dataset
 from ....data.formats.text_file import read_text
 from ....errors import InputError
-from ....files import digest, write_atomically
 from ....modeling.etdc.phrase_memory import MAX_PHRASE_WORDS
 from ....progress import progress
+from ....storage.files import digest, write_atomically
 from ....text import normalize
 
 _WORDS = range(3, MAX_PHRASE_WORDS + 1)
