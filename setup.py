@@ -21,7 +21,7 @@ setup(
     package_dir={"densecap_d2": "densecap_d2", "densecap_d2.configs": "configs"},
     package_data={
         "": ["*.yaml", "*.html", "*.css", "*.js", "py.typed"],
-        "densecap_d2": ["starter/*"],
+        "densecap_d2": ["starter/*", "general/*"],
     },
     # detectron2 is needed too. It is not on PyPI, so it cannot be listed: see docs/install.md.
     install_requires=[
@@ -45,7 +45,8 @@ setup(
         "tensorboard",
         "timm>=1.0",
         "tqdm",
+        "transformers",
     ],
-    extras_require={"huggingface": ["transformers"]},
+    extras_require={"huggingface": []},  # Commands from before transformers was required name it.
     entry_points={"console_scripts": ["densecap = densecap_d2.cli:main"]},
 )

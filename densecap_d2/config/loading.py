@@ -29,6 +29,7 @@ def get_config(name: StrPath) -> CfgNode:
         name: a config file; a packaged config such as "flickr8k/etdc.yaml"; or a model, whose
             weights become `MODEL.WEIGHTS`: an export, a run's folder, a checkpoint in it, or
             "starter" or "general" for one in the package. A folder of that name is "./starter".
+            A config file may also give one of these two names as its `MODEL.WEIGHTS`.
     """
     cfg = default_config()
     path = Path(name)
@@ -39,6 +40,8 @@ def get_config(name: StrPath) -> CfgNode:
         _merge_model(cfg, path)
     else:
         _merge_file(cfg, path if path.exists() else _packaged(path))
+        if cfg.MODEL.WEIGHTS in (STARTER, GENERAL):
+            cfg.MODEL.WEIGHTS = get_config(cfg.MODEL.WEIGHTS).MODEL.WEIGHTS
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
     # detectron2's own trainer refuses mixed precision without CUDA.
     cfg.SOLVER.AMP.ENABLED &= torch.cuda.is_available()

@@ -15,11 +15,13 @@ from ...data import CaptionMapper
 from ...data.media.images import ImageError
 from ...data.media.sources import find_sources
 from ...errors import InputError
-from ...modeling import DenseCaptioner
+from ...modeling import DenseCaptioner, PhraseMemory
+from ...modeling.text_tower import TextTower
 from ...progress import progress
 from ...storage.files import StrPath, cache_root, stamp
 from ..checkpoints import load_model, model_config, model_digest
 from .phrase_search import PhraseSearch
+from .vector_search import VectorSearch
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +62,12 @@ class RegionIndex:
         self._model = captioner
         self._mapper = CaptionMapper(cfg, is_train=False)
         place = Path(folder or cache_root() / "index", model_digest(cfg, captioner))
-        self._store = PhraseSearch(captioner.roi_heads.caption_head, place)
+        self._store: PhraseSearch | VectorSearch
+        if memories := captioner.parts(PhraseMemory):
+            tower = TextTower(cfg.MODEL.PHRASE_MEMORY.TEXT_TOWER, cfg.MODEL.DEVICE)
+            self._store = VectorSearch(memories[0], tower, place)
+        else:
+            self._store = PhraseSearch(captioner.roi_heads.caption_head, place)
         self._lock = threading.Lock()
         self.refresh()
 

@@ -27,6 +27,7 @@ _RANK_SCALE = 14  # A neighbour's weight falls by 1 / e over so many ranks.
 _OPENING_WORDS = 3  # These nearly always hold the phrase's subject.
 _MAX_DISTRACTION = 0.7
 _NOISE = 1.0
+_REGIONS_AT_ONCE = 512
 
 
 class PhraseBank(NamedTuple):
@@ -67,6 +68,7 @@ class PhraseMemory(nn.Module):
     """
 
     words: Tensor
+    mean_phrase: Tensor
     mean_region: Tensor
 
     def __init__(self, *, capacity: int, vector_width: int, key_width: int, width: int) -> None:
@@ -75,6 +77,7 @@ class PhraseMemory(nn.Module):
         self.basis = nn.Parameter(torch.zeros(vector_width, key_width), requires_grad=False)
         self.keys = nn.Parameter(torch.zeros(capacity, key_width), requires_grad=False)
         self.register_buffer("words", torch.full((capacity, MAX_PHRASE_WORDS), PAD).int())
+        self.register_buffer("mean_phrase", torch.zeros(vector_width))
         self.register_buffer("mean_region", torch.zeros(vector_width))
         self.vector = nn.Sequential(nn.Linear(vector_width, width), nn.LayerNorm(width))
         self.opening, self.rest = nn.LayerNorm(width), nn.LayerNorm(width)
@@ -102,14 +105,29 @@ class PhraseMemory(nn.Module):
         self.keys[: len(usable)] = centred.to(self.basis) @ self.basis
         padded = [rows[index] + [PAD] * (MAX_PHRASE_WORDS - len(rows[index])) for index in usable]
         self.words[: len(usable)] = torch.tensor(padded)
+        self.mean_phrase.copy_(bank.vectors[usable].mean(0))
         self.mean_region.copy_(bank.mean_region)
 
     def forward(self, vectors: Tensor, word_vectors: Tensor) -> Tensor:
         """Return the tokens (N, 3, D) of regions' vectors (N, F), given the embedding (V, D)."""
         centred = (vectors - self.mean_region) * len(self.basis) ** 0.5
-        queries = (vectors - CENTRING * self.mean_region) @ self.basis
-        words = self._neighbours_words(self._similarities(queries), word_vectors)
+        similarities = self._similarities(self.project_regions(vectors))
+        words = self._neighbours_words(similarities, word_vectors)
         return torch.cat([self.vector(centred)[:, None], words], dim=1)
+
+    def project_regions(self, vectors: Tensor) -> Tensor:
+        """Return regions' vectors (N, F) along the memory's axes, as (N, K)."""
+        return (vectors - CENTRING * self.mean_region) @ self.basis
+
+    def project_phrases(self, vectors: Tensor) -> Tensor:
+        """Return the text tower's vectors (N, F) as the keys are stored, as (N, K)."""
+        return (vectors - self.mean_phrase) @ self.basis
+
+    def baselines(self, projected: Tensor) -> Tensor:
+        """Return how similar each projected region (N, K) is to its nearest phrases, as (N,)."""
+        count = min(_NEIGHBOURS, len(self))
+        parts = projected.split(_REGIONS_AT_ONCE)
+        return torch.cat([self._similarities(part).topk(count).values.mean(1) for part in parts])
 
     def rehearse(self, count: int, word_vectors: Tensor) -> tuple[Tensor, Tensor]:
         """Draw phrases, and return their ids (count, 9) and their neighbours' tokens (count, 2, D).

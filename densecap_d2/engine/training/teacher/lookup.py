@@ -32,7 +32,7 @@ _PORTIONS = re.compile(
 )
 # Data sets name some classes by words that people's phrases seldom use.
 _OTHER_NAMES = {
-    "person": "man men woman women boy girl child people lady player skier surfer guy baby kid",
+    "person": "man woman boy girl child lady player skier surfer skateboarder guy baby kid",
     "airplane": "plane jet",
     "bicycle": "bike",
     "minibike": "motorcycle",
@@ -115,8 +115,10 @@ class LookupTeacher:
     def _phrases_about(self, name: str) -> list[int]:
         nouns = {subject_of(part) for part in map(normalize, name.split(",")) if part}
         nouns |= {other for noun in nouns for other in _OTHER_NAMES.get(noun, "").split()}
-        forms = {noun + ending for noun in nouns for ending in ("", "s", "es")}
-        return sorted(index for form in forms for index in self._by_subject.get(form, ()))
+        # A box holds one thing, so plurals serve only where a name is seldom used in the singular.
+        if sum(len(self._by_subject.get(noun, ())) for noun in nouns) < _CANDIDATES // 2:
+            nouns |= {noun + ending for noun in nouns for ending in ("s", "es")}
+        return sorted(index for noun in nouns for index in self._by_subject.get(noun, ()))
 
 
 def _terms(phrase: str) -> dict[str, float]:
