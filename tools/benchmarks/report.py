@@ -6,6 +6,7 @@ import statistics
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -40,23 +41,36 @@ def report(args: argparse.Namespace) -> Figures:
 
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         raise InputError("This job needs chromium on PATH.")
-    runs = []
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         path = Path(folder, "report.html")
         Image.effect_noise((800, 600), 30).save(path.with_name("preview.jpg"))
         write_report(path, _images(args.images, args.regions))
         browser = playwright.chromium.launch(executable_path=chromium)
-        for _ in range(args.repeats):
-            with browser.new_page(viewport={"width": 1366, "height": 900}) as page:
-                page.goto(path.as_uri())
-                seconds = {"open": page.evaluate(_OPEN)}
-                page.wait_for_timeout(1000)  # A reader looks before typing.
-                for name, (selector, value) in _FILTERS.items():
-                    seconds[name] = page.locator(selector).evaluate(_ENTER, value)
-                    page.locator(selector).evaluate(_ENTER, "0" if name == "score" else "")
-                runs.append(seconds)
+        runs = [_one_visit(browser, path) for _ in range(args.repeats)]
         size = {"page_mib": path.stat().st_size / 2**20}
-    return size | {f"{name}_seconds": statistics.median(r[name] for r in runs) for name in runs[0]}
+    return size | {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+
+
+def _one_visit(browser: Any, path: Path) -> Figures:
+    """Return each step's seconds by the clock, and of processor time on the page's main thread."""
+    with browser.new_page(viewport={"width": 1366, "height": 900}) as page:
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable")
+
+        def thread_time() -> float:
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            return next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
+
+        page.goto(path.as_uri())
+        figures = {"open_seconds": page.evaluate(_OPEN), "open_cpu_seconds": thread_time()}
+        page.wait_for_timeout(1000)  # A reader looks before typing.
+        for name, (selector, value) in _FILTERS.items():
+            control = page.wait_for_selector(selector)
+            start = thread_time()
+            figures[f"{name}_seconds"] = control.evaluate(_ENTER, value)
+            figures[f"{name}_cpu_seconds"] = thread_time() - start
+            control.evaluate(_ENTER, "0" if name == "score" else "")
+    return figures
 
 
 def _images(count: int, regions: int) -> Iterator[ReportImage]:
