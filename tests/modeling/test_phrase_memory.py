@@ -54,7 +54,7 @@ def test_a_rehearsed_phrase_is_not_among_its_own_neighbours():
     for row, token in zip(ids.tolist(), tokens, strict=True):
         (other,) = {PHRASES[0], PHRASES[7]} - {VOCABULARY.decode(row)}
         expected = memory.opening(words[VOCABULARY.encode(other)[:3]].sum(0))
-        torch.testing.assert_close(token[0], expected)
+        torch.testing.assert_close(token[1], expected)
 
 
 def test_phrases_alone_teach_the_name_of_a_thing_that_no_picture_showed():

@@ -120,9 +120,12 @@ class ETDCCaptionHead(CaptionHead):
 
     def loss(self, regions: Regions, captions: Sequence[str]) -> dict[str, Tensor]:
         """Return L_caption of Eq. 10, the mean cross-entropy of the words and of each end."""
-        loss = self._cross_entropy(self.encode(regions), captions)
+        tokens, present = self._tokens(regions)
+        encoded = self._encode_tokens(tokens, present, regions.boxes, regions.blocked_pairs)
+        loss = self._cross_entropy(encoded, captions)
         if self.memory is not None and self.training and self.phrases_per_image:
-            loss = loss + self._rehearsal_loss(self.memory, len(regions.boxes))
+            count = len(regions.boxes) * self.phrases_per_image
+            loss = loss + self._rehearsal_loss(self.memory, count, tokens[:, 3:5].detach())
         return {"loss_caption": loss}
 
     def generate(self, regions: Regions) -> tuple[list[str], Tensor]:
@@ -193,10 +196,15 @@ class ETDCCaptionHead(CaptionHead):
         tokens = torch.cat([remembered, tokens], dim=1)
         return tokens, None if present is None else F.pad(present, (3, 0), value=True)
 
-    def _rehearsal_loss(self, memory: PhraseMemory, images: int) -> Tensor:
-        """Return the loss of stored phrases, each a lone region with only its neighbours' words."""
+    def _rehearsal_loss(self, memory: PhraseMemory, count: int, unrelated: Tensor) -> Tensor:
+        """Return the loss of `count` stored phrases, each captioned as a lone region.
+
+        They borrow the image and region tokens (N, 2, D) of real regions, since the model would
+        otherwise tell them from real ones, and keep what they teach apart.
+        """
         embedding = self.decoder.embedding
-        ids, tokens = memory.rehearse(images * self.phrases_per_image, embedding.weight)
+        ids, tokens = memory.rehearse(count, embedding.weight)
+        tokens = torch.cat([tokens, unrelated[torch.randint(len(unrelated), (count,))]], dim=1)
         encoded = self._encode_tokens(tokens, None, list(tokens.new_zeros(len(ids), 1, 4)))
         return self._cross_entropy(encoded, [*map(embedding.vocabulary.decode, ids.tolist())])
 

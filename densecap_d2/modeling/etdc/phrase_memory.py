@@ -27,6 +27,7 @@ _RANK_SCALE = 14  # A neighbour's weight falls by 1 / e over so many ranks.
 _OPENING_WORDS = 3  # These nearly always hold the phrase's subject.
 _MAX_DISTRACTION = 0.7
 _NOISE = 1.0
+_GAP_NOISE = 1.5  # A region lies much farther from its phrase than a similar phrase does.
 _REGIONS_AT_ONCE = 512
 
 
@@ -79,7 +80,7 @@ class PhraseMemory(nn.Module):
         self.register_buffer("words", torch.full((capacity, MAX_PHRASE_WORDS), PAD).int())
         self.register_buffer("mean_phrase", torch.zeros(vector_width))
         self.register_buffer("mean_region", torch.zeros(vector_width))
-        self.vector = nn.Sequential(nn.Linear(vector_width, width), nn.LayerNorm(width))
+        self.vector = nn.Sequential(nn.Linear(key_width, width), nn.LayerNorm(width))
         self.opening, self.rest = nn.LayerNorm(width), nn.LayerNorm(width)
         nn.init.normal_(self.opening.bias, std=0.3)  # It tells the two parts apart from the start.
 
@@ -110,10 +111,9 @@ class PhraseMemory(nn.Module):
 
     def forward(self, vectors: Tensor, word_vectors: Tensor) -> Tensor:
         """Return the tokens (N, 3, D) of regions' vectors (N, F), given the embedding (V, D)."""
-        centred = (vectors - self.mean_region) * len(self.basis) ** 0.5
+        centred = (vectors - self.mean_region) @ self.basis
         similarities = self._similarities(self.project_regions(vectors))
-        words = self._neighbours_words(similarities, word_vectors)
-        return torch.cat([self.vector(centred)[:, None], words], dim=1)
+        return self._tokens(centred, similarities, word_vectors)
 
     def project_regions(self, vectors: Tensor) -> Tensor:
         """Return regions' vectors (N, F) along the memory's axes, as (N, K)."""
@@ -130,7 +130,7 @@ class PhraseMemory(nn.Module):
         return torch.cat([self._similarities(part).topk(count).values.mean(1) for part in parts])
 
     def rehearse(self, count: int, word_vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """Draw phrases, and return their ids (count, 9) and their neighbours' tokens (count, 2, D).
+        """Draw phrases, and return their ids (count, 9) and tokens as of regions (count, 3, D).
 
         A region's vector also holds its surroundings, so another phrase and noise are mixed in.
         The phrase is not among its own neighbours, or the decoder would learn to copy one out.
@@ -142,15 +142,16 @@ class PhraseMemory(nn.Module):
         )
         queries = own + distraction * self.keys[other] + _NOISE * own.std() * torch.randn_like(own)
         similarities = self._similarities(queries).scatter(1, drawn[:, None], -float("inf"))
-        return self.words[drawn], self._neighbours_words(similarities, word_vectors)
+        blurred = queries + _GAP_NOISE * own.std() * torch.randn_like(own)
+        return self.words[drawn], self._tokens(blurred, similarities, word_vectors)
 
     def _similarities(self, queries: Tensor) -> Tensor:
         with torch.no_grad():
             similarities = F.linear(queries, self.keys).float()
             return similarities.masked_fill_(self.words[:, 0] == PAD, -float("inf"))
 
-    def _neighbours_words(self, similarities: Tensor, word_vectors: Tensor) -> Tensor:
-        """Weigh by rank, which means the same for a region and for a phrase as the query."""
+    def _tokens(self, centred: Tensor, similarities: Tensor, word_vectors: Tensor) -> Tensor:
+        """Use only direction and rank, which mean the same for a region and for a phrase."""
         nearest, rows = similarities.topk(min(_NEIGHBOURS, similarities.shape[1]))
         weights = (-torch.arange(rows.shape[1], device=rows.device) / _RANK_SCALE).exp()
         ids = self.words[rows].long()
@@ -169,4 +170,5 @@ class PhraseMemory(nn.Module):
                 (self.rest, slice(_OPENING_WORDS, None)),
             )
         ]
-        return torch.stack(tokens, dim=1)
+        direction = self.vector(F.normalize(centred, dim=1) * centred.shape[1] ** 0.5)
+        return torch.stack([direction, *tokens], dim=1)
