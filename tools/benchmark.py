@@ -11,7 +11,7 @@ from benchmarks import files, models, report, trained
 
 from densecap_d2 import DenseCapError
 from densecap_d2.cli.common import add_config_arguments, positive, start_logging
-from densecap_d2.config import STARTER
+from densecap_d2.config import GENERAL, STARTER
 from densecap_d2.engine.devices import PRECISIONS
 
 JOBS = {
@@ -24,6 +24,7 @@ JOBS = {
     "loading": files.loading,
     "predict": trained.predict,
     "search": trained.search,
+    "index": trained.index,
     "report": report.report,
 }
 
@@ -43,6 +44,9 @@ def main() -> int:
         if name in ("scoring", "loading"):
             add("--images", type=positive, default=5_000 if name == "scoring" else 108_077)
             add("--phrases", type=Path, metavar="FILE", help="real phrases, one a line")
+        elif name == "index":
+            add("--model", default=GENERAL, metavar="DIR")
+            add("--images", type=positive, default=100_000)
         elif name in ("predict", "search"):
             add("--model", default=STARTER, metavar="DIR")
             add("--dataset", default="flickr8k_regions_val", help="a name, or an annotation file")

@@ -1,4 +1,4 @@
-"""Clocks and gauges."""
+"""Measures time and memory."""
 
 import multiprocessing
 import re
@@ -22,13 +22,14 @@ Figures = dict[str, Any]
 
 
 def now() -> float:
+    """Return the time, once a GPU has done its work."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
-    """After one run that does not count."""
+    """Return the median time of `work`, after one run that does not count."""
     times = [now()]
     for _ in range(repeats + 1):
         work()
@@ -37,7 +38,7 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
 
 
 def stage_shares(work: Callable[[], object], stages: Mapping[str, tuple[object, str]]) -> Figures:
-    """The share of one run that is spent in each (object, name of its method)."""
+    """Return the share of one run that is spent in each (object, name of its method)."""
     spent: Counter[str] = Counter()
 
     def timed(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -59,14 +60,14 @@ def stage_shares(work: Callable[[], object], stages: Mapping[str, tuple[object, 
 
 
 def matrix_product_rate(device: str, repeats: int) -> float:
-    """Floating-point operations a second, by the faster of BLAS and oneDNN."""
+    """Return the floating-point operations a second, by the faster of BLAS and oneDNN."""
     matrix = torch.randn(2048, 2048, device=device)
     kernels = (lambda: matrix @ matrix, torch.no_grad()(lambda: linear(matrix, matrix)))
     return 2 * 2048**3 / min(median_seconds(kernel, repeats) for kernel in kernels)
 
 
 def peak_mib() -> float:
-    """This process's highest resident memory."""
+    """Return this process's highest resident memory."""
     status = Path("/proc/self/status")
     if status.exists():  # on Linux, `getrusage` starts from the peak of the process's parent
         return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) / 2**10
@@ -74,6 +75,6 @@ def peak_mib() -> float:
 
 
 def in_new_process(work: Callable[..., Figures], *arguments: Any) -> Figures:
-    """So that its peak of memory is its own."""
+    """Run `work` in a new process, so that its peak of memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()

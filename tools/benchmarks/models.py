@@ -1,4 +1,4 @@
-"""Models with random weights, on the work that a trained one does on Visual Genome."""
+"""Measures models with random weights, on the work that a trained one does on Visual Genome."""
 
 import argparse
 import json
@@ -44,7 +44,7 @@ VOCABULARY, WORDS, REGIONS, CAPTIONS = 10_629, 16, 100, 32
 
 
 def inference(args: argparse.Namespace) -> Figures:
-    """One image, with every region decoded for 16 words."""
+    """Time one image, with every region decoded for 16 words."""
     cfg = _config(args)
     model = _model(cfg).eval()
     image = CaptionMapper(cfg, is_train=False).map_pixels({}, _photo(HEIGHT, WIDTH))
@@ -73,7 +73,7 @@ def inference(args: argparse.Namespace) -> Figures:
 
 @torch.no_grad()
 def decoder(args: argparse.Namespace) -> Figures:
-    """The decoder alone, with and without its key/value cache."""
+    """Time the decoder alone, with and without its key/value cache."""
     model = _dense(_model(_config(args)).eval())
     head, device = model.roi_heads.caption_head, model.device
     images, features = model.extract_features([{"image": torch.randint(256, (3, HEIGHT, WIDTH))}])
@@ -98,7 +98,7 @@ def decoder(args: argparse.Namespace) -> Figures:
 
 
 def training(args: argparse.Namespace) -> Figures:
-    """One step on one image with 32 captions, fed by the real loader."""
+    """Time one step on one image with 32 captions, fed by the real loader."""
     cfg, random = _config(args), np.random.RandomState(0)
     cfg.merge_from_list(["SOLVER.IMS_PER_BATCH", 1, "INPUT.MIN_SIZE_TRAIN", (HEIGHT,)])
     cfg.DATALOADER.NUM_WORKERS = 0  # nothing hides the time that reading takes
@@ -132,7 +132,7 @@ def training(args: argparse.Namespace) -> Figures:
 
 
 def scaling(args: argparse.Namespace) -> Figures:
-    """From file to captions: 10, 100 and 1,000 regions, and photographs of 1 and 12 megapixels."""
+    """Time a file to its captions, for 10 to 1,000 regions and for 1 and 12 megapixels."""
     figures: Figures = {}
     with tempfile.TemporaryDirectory() as folder:
         for megapixels, regions in ((1, 10), (1, 100), (1, 1000), (12, 100)):
@@ -144,7 +144,7 @@ def scaling(args: argparse.Namespace) -> Figures:
 
 
 def deformable(args: argparse.Namespace) -> Figures:
-    """Forward and backward through one of ACN's deformable layers, beside a plain convolution."""
+    """Time one of ACN's deformable layers forward and backward, beside a plain convolution."""
     layer = DeformableConv(512, 512).to(args.device)
     nn.init.normal_(layer.offsets.weight, std=0.02)
     maps = torch.randn(2, 32, 32, 512, device=args.device).permute(0, 3, 1, 2).requires_grad_()
@@ -229,7 +229,7 @@ def _stages(model: Captioner) -> dict[str, tuple[object, str]]:
 
 @torch.no_grad()
 def _work_done(model: Captioner, image: dict[str, Any]) -> Figures:
-    """Counted, so that a figure cannot come from less work than it claims."""
+    """Count the work, so that a figure cannot come from less than it claims."""
     if isinstance(model, ImageCaptioner):
         return {"words": len(model([image])[0]["caption"].split())}
     proposals, _ = _dense(model).proposal_generator(*model.extract_features([image]), None)
@@ -252,11 +252,11 @@ def _from_file(args: argparse.Namespace, path: str, regions: int) -> Figures:
 
 
 def _photo(height: int, width: int) -> np.ndarray:
-    """Smooth noise, which takes about as long to decode as a photograph."""
+    """Return smooth noise, which takes about as long to decode as a photograph."""
     noise = np.random.RandomState(0).randint(256, size=(height // 4, width // 4, 3), dtype=np.uint8)
     return np.asarray(Image.fromarray(noise).resize((width, height)))
 
 
 def _boxes(count: int) -> np.ndarray:
-    """As x, y, width, height."""
+    """Return random boxes as x, y, width, height."""
     return np.random.RandomState(0).uniform(20, [WIDTH / 2, HEIGHT / 2] * 2, size=(count, 4))

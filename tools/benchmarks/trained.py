@@ -1,4 +1,4 @@
-"""A trained model on real photographs, as its users meet it."""
+"""Measures a trained model on real photographs, as its users meet it."""
 
 import argparse
 import itertools
@@ -7,19 +7,27 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch.nn import functional as F
 
 from densecap_d2 import CaptionPredictor, RegionIndex
 from densecap_d2.data import load_dataset
+from densecap_d2.engine.checkpoints import load_model, model_config, model_digest
+from densecap_d2.engine.inference.phrase_search import PhraseSearch
+from densecap_d2.engine.inference.vector_search import VectorSearch
 from densecap_d2.errors import InputError
 from densecap_d2.evaluation import true_images
 from densecap_d2.metrics.boxes import iou
+from densecap_d2.modeling import IndexedRegions, PhraseMemory
+from densecap_d2.storage.files import stamp
 from densecap_d2.structures.boxes import to_xywh
 
-from .measure import Figures, median_seconds, peak_mib
+from .measure import Figures, in_new_process, median_seconds, now, peak_mib
 
 _PHOTOGRAPHS = 20
 _QUERY = "a red helmet"
@@ -27,7 +35,7 @@ _FOUND_IOU = 0.5
 
 
 def predict(args: argparse.Namespace) -> Figures:
-    """The command on one photograph from start to end, and then each further photograph."""
+    """Time the command on one photograph from start to end, and then each further photograph."""
     paths = [record["file_name"] for record in load_dataset(args.dataset)]
     command = [sys.executable, "-m", "densecap_d2", "predict", paths[0]]
     command += ["--model", args.model, "--device", args.device, "--output"]
@@ -51,7 +59,7 @@ def predict(args: argparse.Namespace) -> Figures:
 
 
 def search(args: argparse.Namespace) -> Figures:
-    """A second query over all images, and how often a true phrase finds its box in its own image.
+    """Time a second query over all images, and count the true phrases that find their own box.
 
     A phrase that the model cannot search for counts as a miss.
     """
@@ -60,6 +68,8 @@ def search(args: argparse.Namespace) -> Figures:
     index = RegionIndex(paths, args.model, device=args.device)
     seconds = median_seconds(lambda: index.search(_QUERY), args.repeats)
     store, phrases, by_phrase, by_score = index._store, 0, 0, 0
+    if not isinstance(store, PhraseSearch):
+        raise InputError("This job is for a model without a phrase memory. See the job `index`.")
     for path, image in zip(paths, true_images(records), strict=True):
         phrases += len(image.phrases)
         regions = store.read(path)
@@ -73,6 +83,49 @@ def search(args: argparse.Namespace) -> Figures:
         "phrases": phrases,
         "percent_found_by_phrase": 100 * by_phrase / phrases,
         "percent_found_by_highest_score": 100 * by_score / phrases,
+    }
+
+
+def index(args: argparse.Namespace) -> Figures:
+    """Time a query over an index of generated regions, in a process that only searches."""
+    with tempfile.TemporaryDirectory() as folder:
+        in_new_process(_fill_index, args, folder)
+        return in_new_process(_query_index, args, folder)
+
+
+def _fill_index(args: argparse.Namespace, folder: str) -> Figures:
+    """Index empty files, and give each as many random regions as the model finds at most."""
+    cfg = model_config(args.model)
+    model, count = load_model(cfg), cfg.TEST.DETECTIONS_PER_IMAGE
+    if not (memories := model.parts(PhraseMemory)):
+        raise InputError("This job needs a model with a phrase memory, such as general.")
+    memory = memories[0]
+    store = VectorSearch(memory, mock.Mock(), Path(folder, "index", model_digest(cfg, model)))
+    vectors = F.normalize(memory.mean_region + 0.03 * torch.randn(50_000, len(memory.basis))).half()
+    # Comparing 2.4 million regions with every phrase would take long, and a query does not do it.
+    with mock.patch.object(memory, "baselines", lambda keys: 0.01 * torch.rand(len(keys))):
+        for number in range(args.images):
+            path = Path(folder, "photos", str(number // 1000), f"{number}.jpg")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+            boxes = (100 * torch.rand(count, 2, 2)).cumsum(1).flatten(1)
+            drawn = vectors[torch.randint(len(vectors), (count,))]
+            regions = IndexedRegions(boxes, torch.rand(count), drawn, [_QUERY] * count)
+            store.add(str(path), stamp(path), regions)
+        store.flush()
+    return {}
+
+
+def _query_index(args: argparse.Namespace, folder: str) -> Figures:
+    torch.set_num_threads(args.threads)
+    start = now()
+    regions = RegionIndex(Path(folder, "photos"), args.model, folder=Path(folder, "index"))
+    return {
+        "seconds_to_start": now() - start,
+        "seconds_per_query": median_seconds(lambda: regions.search(_QUERY), args.repeats),
+        "hits": len(regions.search(_QUERY)),
+        "unreadable_images": len(regions.failures),
+        "peak_mib": peak_mib(),
     }
 
 

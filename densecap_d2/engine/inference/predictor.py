@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat, zip_longest
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ from ..checkpoints import load_model, model_config, model_digest
 from ..devices import set_precision
 
 AnyImage = StrPath | bytes | NDArray[np.uint8] | Image.Image
-AnyBoxes = ArrayLike | Boxes | Instances
+AnyBoxes: TypeAlias = ArrayLike | Boxes | Instances
 Results = list[dict[str, Any]]
 
 _NONE_LEFT: Any = object()

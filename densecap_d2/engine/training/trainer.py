@@ -58,6 +58,8 @@ class CaptionTrainer(DefaultTrainer):
     checkpoints.
     """
 
+    iter: int
+
     def __init__(self, cfg: CfgNode) -> None:
         # `DefaultTrainer.__init__` has no way to choose the checkpointer, nor to distribute over
         # CPUs. This takes the same steps through the same methods.

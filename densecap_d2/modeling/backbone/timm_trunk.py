@@ -115,8 +115,8 @@ class TimmTrunk(PretrainedPart, Backbone):
         self.network.eval()
         maps = self._run(torch.zeros(1, 3, *size))
         self.train()
-        for stage, shape in zip(maps, self.output_shape().values(), strict=True):
-            assert stage.shape[1] == shape.channels, f"a map has the shape {list(stage.shape)}"
+        for stage, channels in zip(maps, self._out_feature_channels.values(), strict=True):
+            assert stage.shape[1] == channels, f"a map has the shape {list(stage.shape)}"
         names, weights = zip(*self.named_parameters(), strict=True)
         gradients = torch.autograd.grad([x.sum() for x in maps], weights, allow_unused=True)
         return [name for name, gradient in zip(names, gradients, strict=True) if gradient is None]
