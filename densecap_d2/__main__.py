@@ -1,3 +1,5 @@
+"""Runs the `densecap` command as `python -m densecap_d2`."""
+
 import sys
 
 from .cli import main

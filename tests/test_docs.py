@@ -11,7 +11,7 @@ from .helpers import ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("densecap_d2/*/*.md")]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/predicting.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/predicting.md", "docs/search.md"])
 @pytest.mark.usefixtures("starter_trunk")
 def test_the_examples_run(page, demo_run, portrait, tmp_path, monkeypatch):
     (tmp_path / "output").mkdir()

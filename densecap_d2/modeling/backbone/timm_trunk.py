@@ -115,7 +115,7 @@ class TimmTrunk(PretrainedPart, Backbone):
         self.network.eval()
         maps = self._run(torch.zeros(1, 3, *size))
         self.train()
-        for stage, channels in zip(maps, self._out_feature_channels.values(), strict=True):
+        for stage, channels in zip(maps, self.network.feature_info.channels(), strict=True):
             assert stage.shape[1] == channels, f"a map has the shape {list(stage.shape)}"
         names, weights = zip(*self.named_parameters(), strict=True)
         gradients = torch.autograd.grad([x.sum() for x in maps], weights, allow_unused=True)

@@ -1,0 +1,161 @@
+"""The general model in the package, and the steps that made it, on real photographs."""
+
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from detectron2.engine import DefaultPredictor
+from detectron2.layers import ShapeSpec
+from huggingface_hub import snapshot_download
+from PIL import Image
+from torch.nn import functional as F
+from transformers import SiglipVisionModel
+
+from densecap_d2 import CaptionPredictor, RegionIndex, get_config
+from densecap_d2.cli import main
+from densecap_d2.config import leaves
+from densecap_d2.data import load_dataset
+from densecap_d2.engine.inference import region_index
+from densecap_d2.engine.training.teacher import boxes, labelling
+from densecap_d2.metrics.boxes import iou
+from densecap_d2.modeling import RegionEmbedder
+
+from .helpers import ROOT, write_json
+
+FOLDER = ROOT / "densecap_d2" / "general"
+SIGLIP = "google/siglip-base-patch16-224"
+HAT = [165, 20, 215, 160]  # This box is in the portrait.
+THRESHOLD = 0.3  # docs/search.md recommends it.
+
+
+@pytest.fixture(scope="module")
+def predictor():
+    return CaptionPredictor("general", device="cpu")
+
+
+def test_it_is_small_and_is_the_model_of_its_config():
+    assert sum(path.stat().st_size for path in FOLDER.iterdir()) <= 40e6
+    shipped, trained = (
+        {
+            key: value
+            for top in ("MODEL", "INPUT", "SOLVER", "TEST")
+            for key, value in leaves(cfg, top)
+        }
+        for cfg in map(get_config, ("general", "everyday/general.yaml"))
+    )
+    changed = {key for key in shipped if shipped[key] != trained[key]} - {"SOLVER.AMP.ENABLED"}
+    assert changed == {"MODEL.WEIGHTS", "MODEL.PHRASE_MEMORY.FILE"}
+
+
+def test_both_predictors_describe_a_portrait_alike_in_one_pass_of_the_trunk(predictor, portrait):
+    passes = []
+    with predictor.model.backbone.trunk.trunk.register_forward_hook(lambda *_: passes.append(1)):
+        ours = predictor(portrait)
+    assert (len(passes), len(ours) >= 10) == (1, True)
+    stock = DefaultPredictor(get_config("general"))(cv2.imread(str(portrait)))["instances"][:3]
+    assert [region["caption"] for region in ours[:3]] == list(stock.pred_captions)
+    assert "hat" in predictor(portrait, [HAT])[0]["caption"]
+
+
+@torch.no_grad()
+def test_the_trunk_and_the_region_vectors_equal_siglip_in_transformers(predictor):
+    source, images = SiglipVisionModel.from_pretrained(SIGLIP).eval(), torch.rand(1, 3, 224, 224)
+    patches = source(images).last_hidden_state
+    maps = predictor.model.backbone.trunk(images)["stage11"]
+    # timm's GELU is exact, where `transformers` approximates it.
+    assert F.cosine_similarity(maps.flatten(2).mT, patches, dim=2).min() > 0.99
+
+    # With no query, the head attends evenly. The box holds rows 2 to 5 of columns 3 to 8.
+    source.head.attention.in_proj_weight[:768] = source.head.attention.in_proj_bias[:768] = 0
+    grid = patches.view(1, 14, 14, 768)
+    expected = F.normalize(source.head(grid[:, 2:6, 3:9].flatten(1, 2)))
+    shape = ShapeSpec(channels=768, stride=16)
+    embedder = RegionEmbedder(in_feature="last", shape=shape, name="", weights=SIGLIP)
+    vectors = embedder({"last": grid.permute(0, 3, 1, 2)}, [16 * torch.tensor([[3.0, 2, 9, 6]])])
+    torch.testing.assert_close(vectors, expected, atol=1e-3, rtol=0)
+
+
+def test_search_takes_words_that_no_caption_has_and_can_find_nothing(predictor, portrait, capsys):
+    assert not predictor.model.vocabulary.known_ids("headgear")
+    trunk = snapshot_download(SIGLIP, allow_patterns=["*.json", "*.safetensors"])
+    index = RegionIndex(portrait.parent, "general", trunk=trunk)
+    assert iou(np.array([index.search("naval headgear")[0]["bbox"]]), np.array([HAT])) >= 0.5
+    assert index.search("a pizza on a plate", threshold=THRESHOLD) == []
+    flags = ["--model", "general", "--json", "--threshold", str(THRESHOLD)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(region_index.DenseCaptioner, "index")  # The stored index must answer.
+        assert main(["search", "a hat", str(portrait.parent), *flags]) == 0
+    assert json.loads(capsys.readouterr().out) == index.search("a hat", threshold=THRESHOLD) != []
+
+
+def test_it_is_fine_tuned_exported_and_explained(portrait, tmp_path, capsys):
+    labels = portrait.with_name("labels.csv")
+    labels.write_text("file_name,x,y,width,height,caption\nphoto.jpg,165,20,215,160,a shako\n")
+    options = ["DATASETS.TRAIN", labels, "OUTPUT_DIR", tmp_path / "run", "SOLVER.MAX_ITER", 20]
+    options += ["SOLVER.IMS_PER_BATCH", 1, "SOLVER.WARMUP_ITERS", 0]
+    assert main(["train", "--config-file", "general", *map(str, options)]) == 0
+    assert main(["export", str(tmp_path / "run"), str(tmp_path / "model"), "--small"]) == 0
+    assert (tmp_path / "model" / "model.safetensors").stat().st_size <= 40e6
+    assert CaptionPredictor(tmp_path / "model")(portrait, [HAT])[0]["caption"] == "a shako"
+    shutil.rmtree(tmp_path / "run")
+    picture = tmp_path / "attention.png"
+    assert main(["explain", str(portrait), "--model", "general", "--output", str(picture)]) == 0
+    assert picture.exists()
+    assert "--model general" not in capsys.readouterr().err
+
+
+def test_a_command_that_names_no_model_says_that_general_exists(portrait, tmp_path, capsys):
+    for flags, lines in (([], 1), (["--model", "starter"], 0)):
+        assert main(["predict", str(portrait), "--output", str(tmp_path / "out"), *flags]) == 0
+        assert capsys.readouterr().err.count("--model general") == lines
+
+
+def test_it_names_most_everyday_objects_that_it_has_not_seen(predictor, real_data):
+    folder = real_data("everyday")
+    records = load_dataset(str(folder / "objects_val.json"), str(folder / "images"))
+    named = []
+    for record in [record for record in records if "/voc_" in record["file_name"]][:16]:
+        area = record["height"] * record["width"]
+        large = [x for x in record["annotations"] if np.prod(x["bbox"][2:]) > 0.1 * area]
+        things = [x for x in large if x["caption"] != "person"]
+        results = predictor(record["file_name"], [x["bbox"] for x in things]) if things else []
+        named += [x["caption"][-3:] in r["caption"] for x, r in zip(things, results, strict=True)]
+    assert len(named) >= 10
+    assert np.mean(named) > 0.6
+
+
+def test_photographs_are_labelled_and_trained_on_and_a_rerun_runs_no_model(portrait, tmp_path):
+    Image.open(portrait).save(tmp_path / "labelled.jpg")
+    (portrait.parent / "broken.jpg").touch()
+    flag = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 470, 480]}
+    objects = {"images": [{"id": 1, "file_name": "labelled.jpg"}], "annotations": [flag]}
+    write_json(tmp_path / "objects.json", objects | {"categories": [{"id": 1, "name": "flag"}]})
+    phrases = ["a woman in a uniform", "a woman wearing glasses", "a woman wearing a hat"]
+    phrases += ["an american flag", "a striped flag", "a flag on a pole", "a pizza on a plate"]
+    (tmp_path / "phrases.txt").write_text("\n".join(phrases))
+    folder = tmp_path / "labels"
+    command = ["label", portrait.parent, "--objects", tmp_path / "objects.json", tmp_path]
+    command += ["--phrases", tmp_path / "phrases.txt", "--min-count", 1, "--output", folder]
+    assert main([*map(str, command)]) == 1
+    written = (folder / "regions.json").read_text()
+    unlabelled, labelled = (
+        [x["caption"] for x in image["regions"]] for image in json.loads(written)
+    )
+    assert "woman" in unlabelled[0]
+    assert sorted(labelled) == sorted(phrases[3:6])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(labelling, "TextTower", None)
+        patch.setattr(boxes, "CaptionPredictor", None)
+        assert main([*map(str, command)]) == 1
+    assert (folder / "regions.json").read_text() == written
+
+    options = ["DATASETS.TRAIN", folder / "regions.json", "DATASETS.TEST", ""]
+    options += ["MODEL.PHRASE_MEMORY.FILE", folder / "phrases.safetensors"]
+    options += ["SOLVER.MAX_ITER", 1, "OUTPUT_DIR", tmp_path / "run"]
+    assert main(["train", "--config-file", "everyday/general.yaml", *map(str, options)]) == 0
+    assert len(list((tmp_path / "cache" / "features").glob("*/*"))) == 2  # Labelling made them.
+    weights = torch.load(tmp_path / "run" / "model_final.pth", mmap=True)["model"]
+    assert weights["roi_heads.caption_head.memory.words"][:, 0].count_nonzero() == len(phrases)
