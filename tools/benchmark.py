@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
-from benchmarks import files, models, report, trained
+from benchmarks import files, finetuning, models, report, trained
 
 from densecap_d2 import DenseCapError
 from densecap_d2.cli.common import add_config_arguments, positive, start_logging
@@ -25,6 +25,7 @@ JOBS = {
     "predict": trained.predict,
     "search": trained.search,
     "index": trained.index,
+    "finetuning": finetuning.finetuning,
     "report": report.report,
 }
 
@@ -53,6 +54,11 @@ def main() -> int:
         elif name == "report":
             add("--images", type=positive, default=10_000)
             add("--regions", type=positive, default=32, help="of each image")
+        elif name == "finetuning":
+            add("--model", default=STARTER, metavar="DIR")
+            add("--forget", action="store_true")
+            add("--baseline", action="store_true", help="also score the model as it was")
+            add("--dev", action="store_true", help="use the photographs for choosing settings")
         elif name != "deformable":
             add_config_arguments(options, default="visual_genome/etdc.yaml")
     args = parser.parse_args()

@@ -9,11 +9,35 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import DenseCapError
-from . import check, context, convert, explain, export, label, predict, score, search, train
+from . import (
+    check,
+    context,
+    convert,
+    explain,
+    export,
+    finetune,
+    label,
+    predict,
+    score,
+    search,
+    train,
+)
 
 _COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (predict, search, explain, train, score, check, convert, context, export, label)
+    for module in (
+        predict,
+        search,
+        explain,
+        finetune,
+        train,
+        score,
+        check,
+        convert,
+        context,
+        export,
+        label,
+    )
 }
 
 

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from detectron2.utils import comm
 
-from ..data import load_dataset
-from ..data.datasets.matching import given_boxes
+from ..data.datasets.matching import given_boxes, truth_for
 from ..data.media.sources import find_sources
 from ..engine.devices import PRECISIONS
 from ..engine.distributed import joined_if_launched
@@ -42,7 +41,9 @@ def run(args: argparse.Namespace) -> int:
     """Caption the inputs into the folder, and return 1 if any could not be read, or else 0."""
     start_logging(quiet=True)
     cfg, sources = model_from(args), find_sources(args.inputs, videos=True)
-    truth = load_dataset(args.truth, boxes=not captions_whole_images(cfg)) if args.truth else None
+    truth = (
+        truth_for(sources, args.truth, boxes=not captions_whole_images(cfg)) if args.truth else None
+    )
     boxes = given_boxes(sources, args.boxes) if args.boxes else None
     with joined_if_launched(cfg.MODEL.DEVICE), _interruptible():
         failures = caption_files(

@@ -90,15 +90,17 @@ class DenseCaptionEvaluator(SavingEvaluator):
         output_dir: StrPath | None = None,
         *,
         protocol: str = "standard",
+        image_root: str = "",
     ) -> None:
         """Begin with no prediction.
 
         Args:
             output_dir: where `predictions.json` is written before scoring starts.
             protocol: "standard", or "lua" for the original evaluator's indexing slip.
+            image_root: the images' folder, if `dataset_name` is a file whose boxes need sizes.
         """
         super().__init__(dataset_name, output_dir)
-        self._protocol = protocol
+        self._protocol, self._image_root = protocol, image_root
         self._model_vocabulary: Collection[str] | None = None
 
     def process(
@@ -109,7 +111,7 @@ class DenseCaptionEvaluator(SavingEvaluator):
             self._model_vocabulary = getattr(output["instances"].pred_captions, "vocabulary", None)
 
     def _score(self, records: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
-        truth = true_images(load_dataset(self._dataset_name, boxes=True))
+        truth = true_images(load_dataset(self._dataset_name, self._image_root, boxes=True))
         predictions = [parse_prediction(record) for record in records]
         for warning in mismatch_warnings(truth, predictions):
             logger.warning(warning)

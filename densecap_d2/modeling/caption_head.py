@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.utils.registry import Registry
@@ -81,6 +82,13 @@ class CaptionHead(nn.Module):
     def score_phrase(self, images: Sequence[IndexedRegions], phrase: str) -> Tensor:
         """Return the log-probability that each region's caption begins with `phrase`, as (N,)."""
         raise NotImplementedError
+
+    def distillation_loss(self, teacher: Self, regions: Regions, captions: Sequence[str]) -> Tensor:
+        """Return a loss that keeps this head close to an earlier copy, which wrote `captions`.
+
+        By default it is the loss of those captions.
+        """
+        return torch.stack(list(self.loss(regions, captions).values())).sum()
 
     def attention_between_regions(self, regions: Regions, captions: Sequence[str]) -> Tensor:
         """Return how much each region attends to each other one at each word, as (B, L, R, R)."""

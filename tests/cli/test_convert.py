@@ -8,6 +8,7 @@ from densecap_d2.cli import main
 
 from ..data import label_files as files
 from ..data.label_files import REGIONS, each, save
+from ..helpers import tiny_arguments
 
 RECORDS = [{"file_name": name, "bbox": box, "caption": text} for name, box, text in each(REGIONS)]
 
@@ -94,6 +95,24 @@ def test_predictions_go_to_label_studio_and_come_back_corrected(convert, tmp_pat
         ("mill 2.jpg", RECORDS[2]["caption"]),
     ]
     np.testing.assert_allclose([r["bbox"] for r in records], [r["bbox"] for r in RECORDS[::2]])
+
+
+def test_a_file_whose_boxes_need_the_images_is_trained_on_and_scored(tmp_path, warm_meteor, capsys):
+    labels = save(tmp_path / "labels.jsonl", files.florence2(REGIONS))
+    photos = files.draw_photos(tmp_path / "elsewhere")
+    options = {"DATASETS.TRAIN": labels, "DATASETS.TEST": labels, "DATASETS.IMAGE_ROOT": photos}
+    options |= {
+        "OUTPUT_DIR": tmp_path / "run",
+        "SOLVER.MAX_ITER": 1,
+        "MODEL.VOCABULARY.MIN_COUNT": 1,
+    }
+    assert main(["train", *tiny_arguments(options)]) == 0
+    assert "mAP: " in capsys.readouterr().out
+
+    results = save(tmp_path / "results.json", files.grit(REGIONS))
+    flags = ["--truth", labels, "--predictions", results, "--images", photos, "--json"]
+    assert main(["score", *map(str, flags)]) == 0
+    assert json.loads(capsys.readouterr().out)["mAP"] == pytest.approx(100)
 
 
 def test_check_says_where_the_captions_come_from_and_needs_no_image(tmp_path, capsys):

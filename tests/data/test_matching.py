@@ -8,7 +8,7 @@ from PIL import Image
 
 from densecap_d2 import DenseCapError
 from densecap_d2.data import load_dataset
-from densecap_d2.data.datasets.matching import given_boxes, predictions_for
+from densecap_d2.data.datasets.matching import given_boxes, predictions_for, truth_for
 from densecap_d2.data.media.sources import find_sources
 
 from . import label_files as files
@@ -69,6 +69,12 @@ def test_every_format_gives_boxes_with_no_warning(write, tmp_path, caplog):
     for name, pairs in REGIONS.items():
         np.testing.assert_allclose(given[name], [box for box, _ in pairs], atol=0.9)
     assert not caplog.text
+
+
+def test_the_inputs_give_their_sizes_to_a_truth_that_needs_them(tmp_path):
+    sources = find_sources([str(files.draw_photos(tmp_path / "elsewhere"))], videos=False)
+    truth = truth_for(sources[:1], str(save(tmp_path / "truth", files.grit(REGIONS))), boxes=True)
+    assert [[a["bbox"] for a in r["annotations"]] for r in truth] == [[], [[150, 200, 120, 250]]]
 
 
 def test_given_boxes_are_all_returned_with_a_warning_for_each_fault(days, caplog):

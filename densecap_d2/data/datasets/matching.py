@@ -18,6 +18,7 @@ from ..formats.table import AnnotationTable, Records, without_regions
 from ..media.images import ImageError
 from ..media.sources import Source
 from .box_fit import find_misfit
+from .catalog import load_dataset
 from .image_files import measured_sizes, with_pixel_boxes
 from .names import match_files, match_ids
 from .usable import box_faults, describe, require_stated_size
@@ -57,6 +58,16 @@ def given_boxes(sources: Sequence[Source], path: Path) -> dict[Source, list[list
         Source(record["file_name"], record["image_id"]): [a["bbox"] for a in record["annotations"]]
         for record in table
     }
+
+
+def truth_for(sources: Sequence[Source], name: str, *, boxes: bool) -> Records:
+    """Return the data set `name`. If its boxes need their images' sizes, the inputs give those."""
+    truth = load_dataset(name, boxes=boxes, open_images=False)
+    if not isinstance(truth, AnnotationTable) or not truth.images_to_measure():
+        return truth
+    paths = {row: path for path, row in rows_of_files(truth, [s.path for s in sources]).items()}
+    names = [paths.get(row, "") for row in range(len(truth))]
+    return truth.in_pixels(measured_sizes(replace(truth, image_root="", file_names=names), paths))
 
 
 def predictions_for(truth: Records, path: Path) -> list[Prediction]:

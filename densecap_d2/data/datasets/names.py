@@ -14,6 +14,7 @@ from ..formats.readers.label_studio import UPLOAD_HASH
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 Parts = tuple[str, ...]
+Key = Callable[[str], Hashable]
 
 
 def match_files(names: Sequence[str], paths: Sequence[str], *, foreign: bool) -> dict[int, int]:
@@ -28,7 +29,7 @@ def match_files(names: Sequence[str], paths: Sequence[str], *, foreign: bool) ->
             holds for absolute names.
     """
     wanted, files = list(map(_parts, names)), [_parts(os.path.abspath(path)) for path in paths]
-    keys = [str, _as_uploaded, _stem] if foreign else [str, _stem]
+    keys: list[Key] = [str, _as_uploaded, _stem] if foreign else [str, _stem]
     is_elsewhere = foreign or all(map(_ABSOLUTE.match, names))
     shared = len(os.path.commonprefix([parts[:-1] for parts in wanted])) if is_elsewhere else 0
     for dropped in range(shared + 1):
@@ -66,7 +67,7 @@ def match_ids(names: Mapping[ImageId, str], truth: Mapping[ImageId, str]) -> dic
 def _match(
     wanted: list[Parts],
     files: list[Parts],
-    keys: Sequence[Callable[[str], Hashable]],
+    keys: Sequence[Key],
     names: Sequence[str],
     paths: Sequence[str],
 ) -> dict[int, int]:

@@ -48,7 +48,8 @@ def label_studio_task(table: AnnotationTable, row: int, document_root: Path) -> 
         document_root: the folder that Label Studio serves local files from, above the image.
     """
     image = Path(table.image_root, table.file_names[row]).relative_to(document_root).as_posix()
-    records, results = list(plain_records(table, row)), []
+    records = list(plain_records(table, row))
+    results: list[dict[str, Any]] = []
     height, width = table.sizes[row].tolist()
     text = {"from_name": "caption", "to_name": "image", "type": "textarea"}
     for number, record in enumerate(records if table.has_boxes else (), 1):

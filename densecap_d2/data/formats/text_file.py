@@ -73,7 +73,7 @@ def _encoding_of(path: Path, *_stamp: int) -> str:
             raise InputError(f"{path} is an archive or a workbook. Unpack it, or save it as CSV.")
         stream.seek(0)
         phrases = [start] if b"\0" in start[:64] else _non_ascii_phrases(stream)
-    options = {"include_encodings": [*_UNICODE, *_LEGACY], "compat_names": False}
+    options: dict[str, Any] = {"include_encodings": [*_UNICODE, *_LEGACY], "compat_names": False}
     encoding = chardet.detect(b" ".join(phrases), **options)["encoding"] or "utf-8"
     if encoding in _LEGACY:
         _require_one_encoding(path, phrases, encoding)

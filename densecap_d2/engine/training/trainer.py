@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -254,7 +255,8 @@ class CaptionTrainer(DefaultTrainer):
     @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
         folder = results_folder(cfg, dataset_name)
-        kind = ImageCaptionEvaluator if captions_whole_images(cfg) else DenseCaptionEvaluator
+        dense = partial(DenseCaptionEvaluator, image_root=cfg.DATASETS.IMAGE_ROOT)
+        kind = ImageCaptionEvaluator if captions_whole_images(cfg) else dense
         return DatasetEvaluators([SampleWriter(folder), kind(dataset_name, folder)])
 
 

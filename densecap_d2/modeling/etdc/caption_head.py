@@ -1,7 +1,7 @@
 """Turns boxes into captions as ETDC does: it merges, encodes and decodes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -160,6 +160,17 @@ class ETDCCaptionHead(CaptionHead):
         logits = embedding.logits(self.decoder(shift_right(targets), encoded))
         return log_softmax_(logits)[:, torch.arange(length, device=device), targets[0]].sum(1)
 
+    def distillation_loss(self, teacher: Self, regions: Regions, captions: Sequence[str]) -> Tensor:
+        """Return the mean KL divergence from the teacher's distribution of each next word.
+
+        The captions alone would teach the likeliest word, and lose the odds of the others.
+        """
+        with torch.no_grad():
+            wanted, _ = teacher._next_word_logits(teacher.encode(regions), captions)
+        logits, _ = self._next_word_logits(self.encode(regions), captions)
+        known = logits.log_softmax(1)[:, : wanted.shape[1]]  # New words come after the teacher's.
+        return F.kl_div(known, wanted.softmax(1), reduction="batchmean")
+
     def attention_between_regions(self, regions: Regions, captions: Sequence[str]) -> Tensor:
         """Return TCM's attention, averaged over its heads and layers."""
         if not self.decoder.has_tcm:
@@ -224,8 +235,14 @@ class ETDCCaptionHead(CaptionHead):
         return self.decoder.prepare(self.encoder(tokens, present), present, neighbourhood)
 
     def _cross_entropy(self, encoded: EncodedRegions, captions: Sequence[str]) -> Tensor:
+        logits, targets = self._next_word_logits(encoded, captions)
+        return F.cross_entropy(logits, targets, label_smoothing=self.label_smoothing)
+
+    def _next_word_logits(
+        self, encoded: EncodedRegions, captions: Sequence[str]
+    ) -> tuple[Tensor, Tensor]:
+        """Return the logits (words, V) and the ids (words,) of the captions' words and ends."""
         targets = self.decoder.embedding.encode(captions, self.max_words)
         states = self.decoder(shift_right(targets), encoded)
         written = targets != PAD
-        logits = self.decoder.embedding.logits(states[written])
-        return F.cross_entropy(logits, targets[written], label_smoothing=self.label_smoothing)
+        return self.decoder.embedding.logits(states[written]), targets[written]

@@ -92,6 +92,20 @@ class DenseCaptioner(Captioner):
         finally:
             rpn.training, heads.training = modes
 
+    def distillation_loss(
+        self, teacher: "DenseCaptioner", batched_inputs: Inputs, instances: Sequence[Instances]
+    ) -> Tensor:
+        """Return how far the captions are from those of an earlier copy with the same backbone.
+
+        Args:
+            instances: the teacher's `pred_boxes` and `pred_captions`, in the inputs' pixels.
+        """
+        _, features = self.extract_features(batched_inputs)
+        regions = self.roi_heads.regions_of(features, instances, self._objects(batched_inputs))
+        captions = [caption for per_image in instances for caption in per_image.pred_captions]
+        theirs = teacher.roi_heads.caption_head
+        return self.roi_heads.caption_head.distillation_loss(theirs, regions, captions)
+
     @torch.no_grad()
     def inference(
         self, batched_inputs: Inputs, detected_instances: Sequence[Instances] | None = None

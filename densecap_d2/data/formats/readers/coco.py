@@ -22,7 +22,8 @@ def recognises(file: LabelFile) -> bool:
 
 def read(file: LabelFile, builder: TableBuilder) -> None:
     """Add the images, then the annotations. Karpathy's images carry their captions themselves."""
-    left_out, class_names = set(), {}
+    left_out = set()
+    class_names: dict[str | None, str | None] = {}
 
     def add_listed_image(record: Any) -> None:
         columns = columns_of(record)

@@ -116,7 +116,7 @@ def image_address(data: Mapping[str, Any]) -> str:
 
 def _task(record: Any, *keys: str) -> Task:
     address = image_address(fields.mapping(field(record, "data"), '"data"'))
-    given = next((record[key] for key in keys if record.get(key)), [])
+    given: Any = next((record[key] for key in keys if record.get(key)), [])
     annotations = [fields.mapping(each, "an annotation") for each in fields.listed(given, keys[0])]
     kept = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
     regions = [region for each in kept for region in _regions(each.get("result") or [])]

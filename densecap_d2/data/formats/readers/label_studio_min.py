@@ -102,7 +102,7 @@ def _shapes(value: Any) -> list[dict[str, Any]]:
 def _texts(value: Any) -> list[tuple[str, ...]]:
     """Return each text area's lines. One line is a bare string, and one area is not in a list."""
     items = value if isinstance(value, list) else [value] if value else []
-    lines = [item.get("text") if isinstance(item, dict) else item for item in items]
+    lines: list[Any] = [item.get("text") if isinstance(item, dict) else item for item in items]
     if _shapes(value) or not all(isinstance(each, str | list) for each in lines):
         return []
     return [tuple(each) if isinstance(each, list) else (each,) for each in lines]
