@@ -92,7 +92,7 @@ def test_a_paper_config_builds_the_model_and_the_solver_of_section_iv_b(name):
     *falls, end = [480, 640, 800, 1000] if "coco" in name else [1200, 1500, 1800, 2000]
     assert 1000 * end == cfg.SOLVER.MAX_ITER
     scheduler, rates = CaptionTrainer.build_lr_scheduler(cfg, optimizer), []
-    for step in [1000 * fall + side for fall in falls for side in (-2, 2)]:
+    for step in [1000 * fall + side for fall in falls for side in (-9, 9)]:
         scheduler.last_epoch = step
         rates.append(scheduler.get_lr()[0])
     assert rates == pytest.approx([1e-3, 1e-4, 1e-4, 1e-5, 1e-5, 1e-6])

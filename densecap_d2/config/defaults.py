@@ -151,6 +151,11 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.BEAM_SIZE = 1
     # In the second round of NMS, a kept box scales others' scores by exp(-IoU^2 / this). 0: not.
     cfg.TEST.SOFT_NMS_SIGMA = 0.0
+    # A region's caption has no word twice, other than English articles and prepositions.
+    cfg.TEST.DISTINCT_WORDS = False
+    # A region is dropped if this share of it, or of a better one with the same English subject,
+    # lies in the other. 0: none is.
+    cfg.TEST.REPEAT_OVERLAP = 0.0
     cfg.TEST.ATTENTION_MAPS = False  # `ImageCaptioner` also returns "attention"
     # score = box score * (geometric mean of the words' probabilities) ** this
     cfg.TEST.CAPTION_SCORE_POWER = 0.5

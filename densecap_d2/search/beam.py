@@ -1,25 +1,40 @@
 """Implements beam search."""
 
 import torch
+from torch import Tensor
 
 from ..text import END, PAD, START
-from .decoding import Decoding, Hypotheses, all_ended, next_log_probabilities
+from .decoding import Decoding, Hypotheses, all_ended, forbid_repeats, next_log_probabilities
 
 
 def beam_search(
-    decoding: Decoding, count: int, *, beams: int, max_words: int, device: torch.device
+    decoding: Decoding,
+    count: int,
+    *,
+    beams: int,
+    max_words: int,
+    device: torch.device,
+    once: Tensor | None = None,
 ) -> Hypotheses:
     """Return the best of each caption's `beam_hypotheses`.
 
     The best mean log-probability wins, since the sum would favour short captions.
     """
-    hypotheses = beam_hypotheses(decoding, count, beams=beams, max_words=max_words, device=device)
+    hypotheses = beam_hypotheses(
+        decoding, count, beams=beams, max_words=max_words, device=device, once=once
+    )
     mean, best = hypotheses.log_probability.view(count, beams).max(1)
     return Hypotheses(hypotheses.tokens[torch.arange(count, device=device) * beams + best], mean)
 
 
 def beam_hypotheses(
-    decoding: Decoding, count: int, *, beams: int, max_words: int, device: torch.device
+    decoding: Decoding,
+    count: int,
+    *,
+    beams: int,
+    max_words: int,
+    device: torch.device,
+    once: Tensor | None = None,
 ) -> Hypotheses:
     """Write `count` captions, keeping the `beams` likeliest hypotheses of each.
 
@@ -28,6 +43,7 @@ def beam_hypotheses(
     Args:
         decoding: of `count * beams` rows, in which a caption's hypotheses lie side by side, as they
             do in the result.
+        once: (V,), true for the words that a caption may not repeat.
     """
     written = torch.full((count * beams, max_words), PAD, device=device)
     tokens = torch.full((count * beams,), START, device=device)
@@ -39,6 +55,7 @@ def beam_hypotheses(
         if all_ended(live, position):
             break
         gain = next_log_probabilities(decoding, tokens, live, first=position == 0)
+        gain = forbid_repeats(gain, written, once)
         size = gain.shape[1]
         total, chosen = (total.view(-1, 1) + gain).view(count, beams * size).topk(beams)
         parents = (first_row[:, None] + chosen // size).flatten()

@@ -1,5 +1,6 @@
 """Defines what a search asks of a model, and the rules that every search keeps."""
 
+from math import inf
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
@@ -45,16 +46,23 @@ def next_log_probabilities(
     if states.is_cpu and not live.all():
         # Picking the live rows saves most of the projection, but would make a GPU wait.
         of_live = log_softmax_(decoding.logits(states[live]))
-        scores = of_live.new_full((len(tokens), of_live.shape[1]), -float("inf"))
+        scores = of_live.new_full((len(tokens), of_live.shape[1]), -inf)
         scores[live] = of_live
     else:
         scores = log_softmax_(decoding.logits(states))
         if not states.is_cpu:
-            scores.masked_fill_(~live[:, None], -float("inf"))
+            scores.masked_fill_(~live[:, None], -inf)
     for forbidden in (START, UNKNOWN, END) if first else (START, UNKNOWN):
-        scores[:, forbidden] = -float("inf")
-    scores[:, PAD].masked_fill_(live, -float("inf")).masked_fill_(~live, 0)
+        scores[:, forbidden] = -inf
+    scores[:, PAD].masked_fill_(live, -inf).masked_fill_(~live, 0)
     return scores
+
+
+def forbid_repeats(scores: Tensor, written: Tensor, once: Tensor | None) -> Tensor:
+    """Return `scores` (N, V) less the tokens of `written` (N, L) that may stand only `once` (V,)."""
+    if once is None:
+        return scores
+    return scores.scatter(1, written, scores.gather(1, written).masked_fill(once[written], -inf))
 
 
 def all_ended(live: Tensor, position: int) -> bool:

@@ -6,14 +6,19 @@ import torch
 from torch import Tensor
 
 from ..text import END, PAD, START, UNKNOWN
-from .decoding import Decoding, Hypotheses, all_ended, next_log_probabilities
+from .decoding import Decoding, Hypotheses, all_ended, forbid_repeats, next_log_probabilities
 
 
 def greedy_search(
-    decoding: Decoding, count: int, *, max_words: int, device: torch.device
+    decoding: Decoding,
+    count: int,
+    *,
+    max_words: int,
+    device: torch.device,
+    once: Tensor | None = None,
 ) -> Hypotheses:
-    """Write `count` captions, each time taking the likeliest word."""
-    return _write(decoding, count, max_words, device, _likeliest)
+    """Write `count` captions by the likeliest word. `once` (V,) marks words not to repeat."""
+    return _write(decoding, count, max_words, device, _likeliest, once)
 
 
 def sample_search(
@@ -49,6 +54,7 @@ def _write(
     max_words: int,
     device: torch.device,
     choose: Callable[[Tensor], Tensor],
+    once: Tensor | None = None,
 ) -> Hypotheses:
     written = torch.full((count, max_words), PAD, device=device)
     tokens = torch.full((count,), START, device=device)
@@ -58,7 +64,7 @@ def _write(
         if all_ended(live, position):
             break
         scores = next_log_probabilities(decoding, tokens, live, first=position == 0)
-        written[:, position] = tokens = choose(scores)
+        written[:, position] = tokens = choose(forbid_repeats(scores, written, once))
         total += scores.gather(1, tokens[:, None])[:, 0]
         live = live & (tokens != END)
     return Hypotheses(written, total / (written != PAD).sum(1))

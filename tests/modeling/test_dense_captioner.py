@@ -228,3 +228,26 @@ def test_a_box_is_pooled_from_the_level_of_the_pyramid_that_fits_its_size(side, 
 def test_maps_that_form_no_pyramid_are_refused(names):
     with pytest.raises(DenseCapError, match=r"IN_FEATURES is .*'p2', 'p3', 'p4', 'p5'"):
         build_model(tiny_config(FPN | {"MODEL.ROI_HEADS.IN_FEATURES": names}))
+
+
+def test_a_region_is_dropped_only_for_a_better_one_with_its_subject_in_its_place():
+    rows = [
+        ("a cat on a bed", [0, 0, 40, 40]),
+        ("the black cat is asleep", [5, 5, 20, 20]),
+        ("a bed under a cat", [0, 0, 40, 44]),
+        ("a cat", [30, 0, 70, 40]),
+        ("a cat", [0, 0, 90, 90]),
+    ]
+    captions, boxes = zip(*rows, strict=True)
+    regions = Instances((99, 99), pred_boxes=Boxes(torch.tensor(boxes)), pred_captions=captions)
+    assert tiny_model({"TEST.REPEAT_OVERLAP": 0.7}).roi_heads.distinct(regions) == [0, 2, 3]
+    assert tiny_model().roi_heads.distinct(regions) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize("distinct", [True, False])
+def test_a_caption_can_be_kept_from_repeating_all_but_small_words(beams, distinct):
+    model = tiny_model({"TEST.DISTINCT_WORDS": distinct, "TEST.BEAM_SIZE": beams})
+    captions = model([image()])[0]["instances"].pred_captions
+    nouns = [[word for word in text.split() if word not in ("a", "above")] for text in captions]
+    assert all(len(set(words)) == len(words) for words in nouns) == distinct

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 from ...errors import InputError
 from ...layers import log_softmax_
 from ...search import Hypotheses, beam_search, greedy_search
-from ...text import PAD, tokenize
+from ...text import FIRST_WORD, PAD, tokenize
+from ...text.english import SMALL_WORDS
 from ..caption_head import CAPTION_HEAD_REGISTRY, CaptionHead, IndexedRegions, Regions
 from ..region_embedder import siglip_width
 from ..word_embedding import WordEmbedding, shift_right
@@ -45,6 +46,7 @@ class ETDCCaptionHead(CaptionHead):
         capacity: int = 12000,
         max_words: int = 15,
         beam_size: int = 1,
+        distinct_words: bool = False,
         tcm: bool = True,
         max_neighbours: int = 31,
         neighbour_dropout: float = 0.0,
@@ -80,6 +82,7 @@ class ETDCCaptionHead(CaptionHead):
         self.reads_objects = reads_objects
         self.max_words = max_words
         self.beam_size = beam_size
+        self.distinct_words = distinct_words
         self.max_neighbours = max_neighbours
         self.neighbour_dropout = neighbour_dropout
         self.label_smoothing = label_smoothing
@@ -112,6 +115,7 @@ class ETDCCaptionHead(CaptionHead):
             "capacity": cfg.MODEL.VOCABULARY.CAPACITY,
             "max_words": cfg.MODEL.VOCABULARY.MAX_WORDS,
             "beam_size": cfg.TEST.BEAM_SIZE,
+            "distinct_words": cfg.TEST.DISTINCT_WORDS,
             "tcm": tcm.ENABLED,
             "max_neighbours": tcm.MAX_NEIGHBOURS,
             "neighbour_dropout": tcm.NEIGHBOUR_DROPOUT,
@@ -186,6 +190,10 @@ class ETDCCaptionHead(CaptionHead):
         """Return the best caption of each region, greedily or by a beam."""
         count, device = len(encoded), self.decoder.embedding.weight.device
         limits: dict[str, Any] = {"max_words": self.max_words, "device": device}
+        if self.distinct_words:
+            vocabulary = self.decoder.embedding.vocabulary
+            once = [False] * FIRST_WORD + [word not in SMALL_WORDS for word in vocabulary.words]
+            limits["once"] = torch.tensor(once, device=device)
 
         def decoding() -> CachedDecoding:
             return CachedDecoding(self.decoder, encoded, self.max_words)

@@ -9,12 +9,13 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec, nms
 from detectron2.modeling import ROI_HEADS_REGISTRY, ROIHeads
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.structures import Boxes, ImageList, Instances, pairwise_ioa
 from torch import Tensor
 
 from ...errors import InputError
 from ...layers import ImageSizes, soft_nms
 from ...structures import Captions, ObjectContext
+from ...text.english import subject_of
 from ..caption_head import CaptionHead, Regions, build_caption_head
 from ..region_embedder import RegionEmbedder
 from .dvfh import Resampler
@@ -52,6 +53,7 @@ class ETDCROIHeads(ROIHeads):
         score_threshold: float = 0.0,
         regions_per_image: int = 100,
         caption_score_power: float = 0.5,
+        repeat_overlap: float = 0.0,
         **sampling: Any,
     ) -> None:
         """Join the parts. `from_config` names the config key behind each argument.
@@ -75,6 +77,7 @@ class ETDCROIHeads(ROIHeads):
         self.score_threshold = score_threshold
         self.regions_per_image = regions_per_image
         self.caption_score_power = caption_score_power
+        self.repeat_overlap = repeat_overlap
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -100,6 +103,7 @@ class ETDCROIHeads(ROIHeads):
             "score_threshold": heads.SCORE_THRESH_TEST,
             "regions_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
             "caption_score_power": cfg.TEST.CAPTION_SCORE_POWER,
+            "repeat_overlap": cfg.TEST.REPEAT_OVERLAP,
         }
 
     @property
@@ -153,6 +157,19 @@ class ETDCROIHeads(ROIHeads):
             usable = instances.pred_boxes.nonempty() & (instances.scores > self.score_threshold)
             detected.append(self._suppress(instances[usable]))
         return detected
+
+    def distinct(self, instances: Instances) -> list[int]:
+        """Return the indices of ranked regions, less those that repeat a better one."""
+        if not self.repeat_overlap:
+            return list(range(len(instances)))
+        inside = pairwise_ioa(instances.pred_boxes, instances.pred_boxes)
+        near = (inside.maximum(inside.T) >= self.repeat_overlap).tolist()
+        subjects = [subject_of(caption) for caption in instances.pred_captions]
+        kept: list[int] = []
+        for index, subject in enumerate(subjects):
+            if not any(near[index][better] and subjects[better] == subject for better in kept):
+                kept.append(index)
+        return kept
 
     def regions_of(
         self, features: Features, instances: Sequence[Instances], objects: Objects

@@ -1,6 +1,5 @@
 """Captions a box with the phrases that best agree with all those near its vector."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from ....modeling.etdc.phrase_memory import CENTRING, PhraseBank
 from ....text import normalize
+from ....text.english import ARTICLES, SMALL_WORDS, subject_of
 from .boxes import NamedBox
 
 _CANDIDATES = 32
@@ -18,18 +18,6 @@ _MIN_NAMING_PHRASES = 3
 _GUESS_RANKS = 60  # A guessed name holds if it is the subject of one of so many nearest phrases.
 _WORD_COST = 0.12  # A word that a smaller share of the neighbours use makes a caption worse.
 _SMALL_WORD_WEIGHT, _PAIR_WEIGHT, _ARTICLE_BONUS = 0.3, 0.4, 0.15
-_ARTICLES = ("a", "an", "the", "two", "three")
-_LINKS = {
-    *("on", "in", "of", "with", "at", "near", "next", "by", "behind", "under", "over", "above"),
-    *("below", "for", "from", "to", "against", "around", "along", "beside", "inside", "outside"),
-    *("between", "across", "and", "that", "which", "is", "are", "was", "has", "have", "full"),
-}
-_SMALL_WORDS = {*_ARTICLES, *_LINKS, "his", "her", "its"}
-_NOUNS_IN_ING = "building|ceiling|painting|railing|awning|clothing|ring|wing|king|living|dining"
-_VERB = re.compile(rf"(?!({_NOUNS_IN_ING})$)\w+ing|parked|covered|filled|made|mounted|lined|wears")
-_PORTIONS = re.compile(
-    r"^(\w+ )*?(group|herd|bunch|pair|slice|piece|row|pile|stack|set|patch|couple|body) of "
-)
 # Data sets name some classes by words that people's phrases seldom use.
 _OTHER_NAMES = {
     "person": "man woman boy girl child lady player skier surfer skateboarder guy baby kid",
@@ -60,17 +48,6 @@ _OTHER_NAMES = {
     "sconce": "lamp",
     "stairway": "stairs",
 }
-
-
-def subject_of(phrase: str) -> str:
-    """Return the noun that a phrase is about: "cows" for "a herd of brown cows in a field"."""
-    words = _PORTIONS.sub("", phrase).split()
-    for index, word in enumerate(words[1:], 1):
-        ends_subject = word in _LINKS or _VERB.fullmatch(word)
-        # In "a red and white bus" and "a parked car", the noun is still to come.
-        if ends_subject and word != "and" and words[index - 1] not in _ARTICLES:
-            return words[index - 1]
-    return words[-1]
 
 
 class LookupTeacher:
@@ -108,7 +85,7 @@ class LookupTeacher:
             terms, first = self._terms[index], self._bank.phrases[index].split()[0]
             cost = _WORD_COST + own_share[index]  # A phrase is no evidence for its own words.
             agreement = sum(weight * (shares[term] - cost) for term, weight in terms.items())
-            return agreement + _ARTICLE_BONUS * (first in _ARTICLES)
+            return agreement + _ARTICLE_BONUS * (first in ARTICLES)
 
         return [self._bank.phrases[index] for index in sorted(candidates, key=gain, reverse=True)]
 
@@ -125,4 +102,4 @@ def _terms(phrase: str) -> dict[str, float]:
     """Return the phrase's words and pairs of words, each with its weight."""
     words = phrase.split()
     pairs = {" ".join(pair): _PAIR_WEIGHT for pair in pairwise(words)}
-    return pairs | {word: _SMALL_WORD_WEIGHT if word in _SMALL_WORDS else 1.0 for word in words}
+    return pairs | {word: _SMALL_WORD_WEIGHT if word in SMALL_WORDS else 1.0 for word in words}
