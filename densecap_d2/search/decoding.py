@@ -59,7 +59,7 @@ def next_log_probabilities(
 
 
 def forbid_repeats(scores: Tensor, written: Tensor, once: Tensor | None) -> Tensor:
-    """Return `scores` (N, V) less the tokens of `written` (N, L) that may stand only `once` (V,)."""
+    """Forbid in `scores` (N, V) the tokens of `written` (N, L) that stand only `once` (V,)."""
     if once is None:
         return scores
     return scores.scatter(1, written, scores.gather(1, written).masked_fill(once[written], -inf))

@@ -41,7 +41,7 @@ def run(folder, monkeypatch, rates, crash_in=None):
     trainer.train()
 
 
-@pytest.mark.parametrize("crash_in", [None, 1, 3, 4, 6])
+@pytest.mark.parametrize("crash_in", [None, 1, 3, 4, 5, 6])
 def test_the_rate_falls_and_training_stops_alike_with_and_without_a_resume(
     tiny_scenes, tmp_path, monkeypatch, crash_in
 ):
