@@ -32,5 +32,6 @@ dependencies:
       - av==19.*
       - pillow-avif-plugin==1.6.*
       - pillow-heif==1.8.*
+      - pytest-xdist==3.*
       - playwright==1.66.*
       - import-linter==2.*

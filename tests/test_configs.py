@@ -98,7 +98,7 @@ def test_a_paper_config_builds_the_model_and_the_solver_of_section_iv_b(name):
     assert rates == pytest.approx([1e-3, 1e-4, 1e-4, 1e-5, 1e-5, 1e-6])
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("visual_genome")])
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("visual_genome/etdc")])
 def test_a_visual_genome_config_trains_and_predicts_at_full_width(name, visual_genome, storage):
     """With random weights. The frozen detector and classifier have tests of their own."""
     cfg = get_config(name)

@@ -23,7 +23,7 @@ from densecap_d2.engine.training.teacher import boxes, labelling
 from densecap_d2.metrics.boxes import iou
 from densecap_d2.modeling import RegionEmbedder
 
-from .helpers import ROOT, write_json
+from .helpers import ROOT, train, write_json
 
 FOLDER = ROOT / "densecap_d2" / "general"
 SIGLIP = "google/siglip-base-patch16-224"
@@ -159,3 +159,19 @@ def test_photographs_are_labelled_and_trained_on_and_a_rerun_runs_no_model(portr
     assert len(list((tmp_path / "cache" / "features").glob("*/*"))) == 2  # Labelling made them.
     weights = torch.load(tmp_path / "run" / "model_final.pth", mmap=True)["model"]
     assert weights["roi_heads.caption_head.memory.words"][:, 0].count_nonzero() == len(phrases)
+
+
+def test_it_takes_a_step_on_visual_genome_with_its_trunk_learning(
+    visual_genome, predictor, tmp_path
+):
+    cfg = get_config("visual_genome/general.yaml")
+    cfg.merge_from_list(["OUTPUT_DIR", str(tmp_path), "DATASETS.TEST", (), "SOLVER.MAX_ITER", 1])
+    cfg.merge_from_list(["SOLVER.IMS_PER_BATCH", 1, "SOLVER.WARMUP_ITERS", 0])
+    cfg.merge_from_list(["INPUT.MIN_SIZE_TRAIN", (128,), "DATALOADER.NUM_WORKERS", 0])
+    model = train(cfg).model
+    pairs = (
+        (model.backbone.trunk.network.vit, predictor.model.backbone.trunk.trunk.network.vit),
+        (model.roi_heads.caption_head.decoder, predictor.model.roi_heads.caption_head.decoder),
+    )
+    for learned, shipped in pairs:
+        assert 0 < (next(learned.parameters()) - next(shipped.parameters())).abs().max() < 1e-3

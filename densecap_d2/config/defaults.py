@@ -153,8 +153,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.SOFT_NMS_SIGMA = 0.0
     # A region's caption has no word twice, other than English articles and prepositions.
     cfg.TEST.DISTINCT_WORDS = False
-    # A region is dropped if this share of it, or of a better one with the same English subject,
-    # lies in the other. 0: none is.
+    # A region repeats a better one with the same English subject if this share of the smaller lies
+    # in the larger. Its score is then cut to a tenth. 0: never.
     cfg.TEST.REPEAT_OVERLAP = 0.0
     cfg.TEST.ATTENTION_MAPS = False  # `ImageCaptioner` also returns "attention"
     # score = box score * (geometric mean of the words' probabilities) ** this

@@ -279,6 +279,9 @@ def test_flickrs_captions_read_as_they_are_passed_around(tmp_path, content):
         ("cp1252", ["un niño pequeño", "una señal"]),
         ("cp1252", ["a man\u2019s hat"]),
         ("cp1252", ["20°C sign"]),
+        ("cp1252", ["città è"]),
+        ("cp1252", ["Bär", "größe"]),
+        ("cp1252", ["à", "ação"]),
         ("utf-8", ["não é ação"]),
     ],
 )

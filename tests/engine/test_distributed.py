@@ -62,7 +62,7 @@ def test_ranks_share_the_filling_of_a_store(tiny_scenes, tmp_path, monkeypatch):
         "MODEL.DVFH.ENABLED": True,
     }
     done = torchrun("-m", "densecap_d2", "context", *tiny_arguments(options))
-    assert "6/6" in done.stderr
+    assert "this process has 6 images" in done.stderr
     shared = StorePlan(tiny_config(options), data).open()
     monkeypatch.setenv("DENSECAP_CACHE", str(tmp_path / "alone"))
     plan = StorePlan(tiny_config(options), data)

@@ -4,7 +4,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances, pairwise_iou
 
-from densecap_d2 import DenseCapError
+from densecap_d2 import Captions, DenseCapError
 from densecap_d2.modeling.etdc.region_features import RegionFeatures
 from densecap_d2.modeling.etdc.sampling import sample_caption_regions
 
@@ -230,7 +230,7 @@ def test_maps_that_form_no_pyramid_are_refused(names):
         build_model(tiny_config(FPN | {"MODEL.ROI_HEADS.IN_FEATURES": names}))
 
 
-def test_a_region_is_dropped_only_for_a_better_one_with_its_subject_in_its_place():
+def test_a_region_is_marked_down_only_for_a_better_one_with_its_subject_in_its_place():
     rows = [
         ("a cat on a bed", [0, 0, 40, 40]),
         ("the black cat is asleep", [5, 5, 20, 20]),
@@ -239,9 +239,15 @@ def test_a_region_is_dropped_only_for_a_better_one_with_its_subject_in_its_place
         ("a cat", [0, 0, 90, 90]),
     ]
     captions, boxes = zip(*rows, strict=True)
-    regions = Instances((99, 99), pred_boxes=Boxes(torch.tensor(boxes)), pred_captions=captions)
-    assert tiny_model({"TEST.REPEAT_OVERLAP": 0.7}).roi_heads.distinct(regions) == [0, 2, 3]
-    assert tiny_model().roi_heads.distinct(regions) == [0, 1, 2, 3, 4]
+    regions = Instances((99, 99), pred_boxes=Boxes(torch.tensor(boxes)))
+    regions.pred_captions, regions.scores = (
+        Captions(captions),
+        torch.tensor([0.9, 0.8, 0.7, 0.6, 0.5]),
+    )
+    ranked = tiny_model({"TEST.REPEAT_OVERLAP": 0.7}).roi_heads.rank(regions)
+    assert ranked.scores.tolist() == pytest.approx([0.9, 0.7, 0.6, 0.08, 0.05])
+    assert ranked.pred_captions == [captions[index] for index in (0, 2, 3, 1, 4)]
+    assert tiny_model().roi_heads.rank(regions).pred_captions == captions
 
 
 @pytest.mark.parametrize("beams", [1, 3])

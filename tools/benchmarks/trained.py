@@ -102,7 +102,7 @@ def _fill_index(args: argparse.Namespace, folder: str) -> Figures:
     memory = memories[0]
     store = VectorSearch(memory, mock.Mock(), Path(folder, "index", model_digest(cfg, model)))
     vectors = F.normalize(memory.mean_region + 0.03 * torch.randn(50_000, len(memory.basis))).half()
-    # Comparing 2.4 million regions with every phrase would take long, and a query does not do it.
+    # Comparing millions of regions with every phrase would take long, and a query does not do it.
     with mock.patch.object(memory, "baselines", lambda keys: 0.01 * torch.rand(len(keys))):
         for number in range(args.images):
             path = Path(folder, "photos", str(number // 1000), f"{number}.jpg")

@@ -21,6 +21,8 @@ _LEGACY = {"cp1252": "Windows-1252", "cp1251": "Windows-1251", "gb18030": "GBK"}
 _ARCHIVES = (b"PK\3\4", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
 # A run of letters, digits and spaces. No character of the encodings above is cut by its ends.
 _PHRASE = re.compile(rb"[ 0-9@-\xff]+")
+# In a short file, chardet would take a few lone accents for Cyrillic or Chinese.
+_NON_LATIN_WORD = re.compile(rb"[\x80-\xff]{3}|(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z])")
 _PHRASES_EXAMINED = 1000
 
 
@@ -73,8 +75,10 @@ def _encoding_of(path: Path, *_stamp: int) -> str:
             raise InputError(f"{path} is an archive or a workbook. Unpack it, or save it as CSV.")
         stream.seek(0)
         phrases = [start] if b"\0" in start[:64] else _non_ascii_phrases(stream)
-    options: dict[str, Any] = {"include_encodings": [*_UNICODE, *_LEGACY], "compat_names": False}
-    encoding = chardet.detect(b" ".join(phrases), **options)["encoding"] or "utf-8"
+    sample = b" ".join(phrases)
+    known = [*_UNICODE, *(_LEGACY if _NON_LATIN_WORD.search(sample) else ["cp1252"])]
+    guess = chardet.detect(sample, include_encodings=known, compat_names=False)
+    encoding = guess["encoding"] or "utf-8"
     if encoding in _LEGACY:
         _require_one_encoding(path, phrases, encoding)
         example = phrases[0].decode(encoding, "replace").strip()[:40]

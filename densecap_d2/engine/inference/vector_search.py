@@ -25,7 +25,7 @@ from .phrase_search import Hit, distinct_hits
 
 _IMAGES_A_SHARD = 256
 # docs/search.md says how these weights of the score's logit were fitted.
-_SIMILARITY, _BASELINE, _BOX_SCORE, _BIAS = 100.0, -70.0, 1.0, 0.0
+_SIMILARITY, _BASELINE, _BOX_SCORE, _BIAS = 70.0, -49.0, 2.1, -1.0
 
 
 class VectorSearch:

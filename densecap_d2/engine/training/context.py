@@ -103,6 +103,7 @@ class StorePlan:
 
         store, mapper = ContextStore(self.folder), CaptionMapper(self._cfg, is_train=False)
         share = missing[comm.get_rank() :: comm.get_world_size()]
+        logger.info("%s: this process has %d images to do.", self._name, len(share))
         pending: dict[int, ObjectContext | None] = {}
         failures = []
         show = comm.is_main_process() and self._runs_network

@@ -110,12 +110,24 @@ class WriteMetrics(PeriodicWriter):
         super().__init__(writers, _STEPS_A_LOG_LINE)
         self._all_writers = writers
         self._periods = [period for period in (_STEPS_A_LOG_LINE, evaluation_period) if period > 0]
+        self._written_at = -1
 
     def after_step(self) -> None:
         done = self.trainer.iter + 1
         if done == self.trainer.max_iter or any(done % period == 0 for period in self._periods):
-            for writer in self._all_writers:
-                writer.write()
+            self._write()
+
+    def after_train(self) -> None:
+        # detectron2's printer divides by zero if it writes one step twice, as after an early stop.
+        if self.trainer.iter != self._written_at:
+            self._write()
+        for writer in self._all_writers:
+            writer.close()
+
+    def _write(self) -> None:
+        self._written_at = self.trainer.iter
+        for writer in self._all_writers:
+            writer.write()
 
 
 class WatchResampling(HookBase):

@@ -136,7 +136,6 @@ class CaptionTrainer(DefaultTrainer):
                 if self.iter < self.max_iter:
                     self.iter -= 1
                     self.checkpointer.save("model_final", iteration=self.iter)
-                    self.iter += 1  # The log's writer cannot write twice for one step.
             except Exception:
                 logger.exception("Exception during training:")
                 raise

@@ -30,6 +30,9 @@ from .second_stage import SecondStage
 Features = dict[str, Tensor]
 Objects = Sequence[ObjectContext] | None
 
+# A repeat is kept, since it may be one of a crowd of things that the better region holds.
+_REPEAT_FACTOR = 0.1
+
 
 @ROI_HEADS_REGISTRY.register()
 class ETDCROIHeads(ROIHeads):
@@ -129,7 +132,7 @@ class ETDCROIHeads(ROIHeads):
         probabilities = self._caption(features, detected, objects)
         for instances, probability in zip(detected, probabilities, strict=True):
             instances.scores = instances.scores * probability**self.caption_score_power
-        return [x[x.scores.argsort(descending=True, stable=True)] for x in detected], {}
+        return [self.rank(instances) for instances in detected], {}
 
     def forward_with_given_boxes(
         self, features: Features, instances: list[Instances], objects: Objects = None
@@ -158,10 +161,11 @@ class ETDCROIHeads(ROIHeads):
             detected.append(self._suppress(instances[usable]))
         return detected
 
-    def distinct(self, instances: Instances) -> list[int]:
-        """Return the indices of ranked regions, less those that repeat a better one."""
+    def rank(self, instances: Instances) -> Instances:
+        """Return captioned regions by falling score, with those that repeat another marked down."""
+        instances = instances[instances.scores.argsort(descending=True, stable=True)]
         if not self.repeat_overlap:
-            return list(range(len(instances)))
+            return instances
         inside = pairwise_ioa(instances.pred_boxes, instances.pred_boxes)
         near = (inside.maximum(inside.T) >= self.repeat_overlap).tolist()
         subjects = [subject_of(caption) for caption in instances.pred_captions]
@@ -169,7 +173,10 @@ class ETDCROIHeads(ROIHeads):
         for index, subject in enumerate(subjects):
             if not any(near[index][better] and subjects[better] == subject for better in kept):
                 kept.append(index)
-        return kept
+        scores = _REPEAT_FACTOR * instances.scores
+        scores[kept] = instances.scores[kept]
+        instances.scores = scores
+        return instances[scores.argsort(descending=True, stable=True)]
 
     def regions_of(
         self, features: Features, instances: Sequence[Instances], objects: Objects

@@ -121,9 +121,7 @@ class DenseCaptioner(Captioner):
         images, features = self.extract_features(batched_inputs)
         objects = self._objects(batched_inputs)
         if detected_instances is None:
-            ranked = self._predict(images, features, objects)
-            distinct = [instances[self.roi_heads.distinct(instances)] for instances in ranked]
-            pairs = zip(distinct, batched_inputs, strict=True)
+            pairs = zip(self._predict(images, features, objects), batched_inputs, strict=True)
             return [{"instances": _postprocess(*pair)} for pair in pairs]
 
         given = [instances.to(self.device) for instances in detected_instances]  # These are copies.
@@ -145,8 +143,7 @@ class DenseCaptioner(Captioner):
         attention = heads.caption_head.attention_between_regions(
             regions, list(instances.pred_captions)
         )
-        kept = heads.distinct(instances)
-        return _postprocess(instances[kept], image), attention[0][:, kept][:, :, kept]
+        return _postprocess(instances, image), attention[0]
 
     @torch.no_grad()
     def index(self, image: Mapping[str, Any]) -> IndexedRegions:
