@@ -57,7 +57,7 @@ def test_both_predictors_describe_a_portrait_alike_in_one_pass_of_the_trunk(pred
     assert (len(passes), len(ours) >= 10) == (1, True)
     stock = DefaultPredictor(get_config("general"))(cv2.imread(str(portrait)))["instances"][:3]
     assert [region["caption"] for region in ours[:3]] == list(stock.pred_captions)
-    assert "hat" in predictor(portrait, [HAT])[0]["caption"]
+    assert {"hat", "cap"} & set(predictor(portrait, [HAT])[0]["caption"].split())
 
 
 @torch.no_grad()

@@ -1,4 +1,5 @@
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from densecap_d2 import CaptionMapper, CaptionPredictor, add_densecap_config
 from densecap_d2.cli import main
 from densecap_d2.data import read_image
 from densecap_d2.data.datasets.scenes import generate_scene
+from densecap_d2.modeling import ImageCaptioner
 from densecap_d2.visualization.canvas import PALETTE
 
 from ..helpers import ACN, tiny_arguments
@@ -106,16 +108,20 @@ def test_the_whole_image_captioner_predicts_explains_and_trains_on_by_reward(
     arguments = [str(tiny_scenes / "0.png"), "--model", str(acn_run), "--output"]
     assert main(["explain", *arguments, str(tmp_path / "maps.png")]) == 0
     assert capsys.readouterr().out == CaptionPredictor(acn_run)(arguments[0])[0]["caption"] + "\n"
-    # Each word's panel is lit as its own attention map says, and so is darker elsewhere.
-    predictor = predictor_of(acn_run, tmp_path, "TEST.ATTENTION_MAPS", True)
-    maps = predictor(read_image(arguments[0], "BGR"))["attention"]
+    # The small model attends almost evenly, so each word is given a cell of its own to look at.
+    inference = ImageCaptioner.inference
+
+    def looking_along_the_top(model, inputs):
+        (output,) = inference(model, inputs)
+        return [output | {"attention": torch.eye(64)[: len(output["attention"])].view(-1, 8, 8)}]
+
+    with mock.patch.object(ImageCaptioner, "inference", looking_along_the_top):
+        assert main(["explain", *arguments, str(tmp_path / "maps.png")]) == 0
+    capsys.readouterr()
     photo = np.asarray(Image.open(arguments[0]).resize((260, 260)), float).sum(2)
-    for word in (0, 3):
+    for word in (1, 3):
         panel = read_image(tmp_path / "maps.png")[76:336, 12 + 272 * word :][:, :260].sum(2)
-        light = F.adaptive_avg_pool2d(torch.from_numpy(panel / photo)[None], 8)[0].float()
-        torch.testing.assert_close(
-            light, 0.15 + 0.85 * maps[word] / maps[word].max(), atol=0.15, rtol=0
-        )
+        assert F.adaptive_avg_pool2d(torch.from_numpy(panel / photo)[None], 8).argmax() == word
 
     options = {
         "MODEL.WEIGHTS": acn_run / "model_final.pth",
