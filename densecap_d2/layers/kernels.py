@@ -133,11 +133,13 @@ class FoldedConv2d(detectron2.layers.Conv2d):
 
 
 def tune_for_cpu(model: nn.Module) -> None:
-    """Switch a model's linear layers and detectron2 convolutions to the kernels of this module.
+    """Switch the linear layers and detectron2 convolutions before a model's heads to our kernels.
 
     Only the layers' classes change. Their tensors, names and hooks stay, so the model can still be
     trained, saved and moved to a GPU. `CaptionPredictor` and `CaptionTrainer` take this step.
     """
     tuned: dict[type, type] = {detectron2.layers.Conv2d: FoldedConv2d, nn.Linear: Linear}
-    for module in model.modules():
-        module.__class__ = tuned.get(type(module), type(module))
+    for name, module in model.named_modules():
+        # The heads pick a kernel for each layer. On their thousand-row products BLAS is as fast.
+        if not name.startswith(("roi_heads.", "decoder.")):
+            module.__class__ = tuned.get(type(module), type(module))
