@@ -9,6 +9,9 @@ L words, D width, V vocabulary.
 """
 
 import importlib.util
+import sys
+import sysconfig
+from pathlib import Path
 
 if importlib.util.find_spec("detectron2") is None:
     raise ModuleNotFoundError(
@@ -18,21 +21,32 @@ if importlib.util.find_spec("detectron2") is None:
         name="detectron2",
     )
 
-from .config import add_densecap_config, get_config
-from .data import CaptionMapper, register_dense_captions, register_image_captions
-from .engine import (
-    CaptionPredictor,
-    CaptionTrainer,
-    RegionIndex,
-    ValidationLoss,
-    prepare_for_training,
-)
-from .errors import DenseCapError
-from .evaluation import DenseCaptionEvaluator, ImageCaptionEvaluator
-from .layers import tune_for_cpu
-from .modeling import CAPTION_HEAD_REGISTRY, CaptionHead
-from .structures import Captions
-from .visualization import CaptionVisualizer
+
+def _is_the_command() -> bool:
+    """Tell whether this process is the `densecap` script or `python -m densecap_d2`."""
+    if sys.argv[:1] == ["-m"]:  # Python is still looking for the module, so it is not named here.
+        return sys.orig_argv[-len(sys.argv)] == __name__
+    script = Path(sysconfig.get_path("scripts"), "densecap")
+    return bool(sys.argv) and Path(sys.argv[0]).resolve() == script.resolve()
+
+
+# These imports take seconds. The command first reads its flags, then imports only what it needs.
+if not _is_the_command():
+    from .config import add_densecap_config, get_config
+    from .data import CaptionMapper, register_dense_captions, register_image_captions
+    from .engine import (
+        CaptionPredictor,
+        CaptionTrainer,
+        RegionIndex,
+        ValidationLoss,
+        prepare_for_training,
+    )
+    from .errors import DenseCapError
+    from .evaluation import DenseCaptionEvaluator, ImageCaptionEvaluator
+    from .layers import tune_for_cpu
+    from .modeling import CAPTION_HEAD_REGISTRY, CaptionHead
+    from .structures import Captions
+    from .visualization import CaptionVisualizer
 
 __version__ = "0.1.0"
 

@@ -10,7 +10,8 @@ import torch
 from benchmarks import files, finetuning, models, report, trained
 
 from densecap_d2 import DenseCapError
-from densecap_d2.cli.common import add_config_arguments, positive, start_logging
+from densecap_d2.cli.common import start_logging
+from densecap_d2.cli.flags import add_config_arguments, positive
 from densecap_d2.config import GENERAL, STARTER
 from densecap_d2.engine.devices import PRECISIONS
 

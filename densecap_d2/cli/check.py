@@ -14,22 +14,12 @@ from ..data.media.images import ImageError
 from ..errors import InputError
 from ..progress import progress
 from ..visualization import draw_regions, save_picture
-from .common import positive, start_logging
+from .common import start_logging
+from .flags import SAMPLES_DRAWN
 
 logger = logging.getLogger(__name__)
 
-_SAMPLES = 12
 _REGIONS_DRAWN = 10
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the command's flags."""
-    add = parser.add_argument
-    add("annotations", metavar="ANNOTATIONS", help="a file, FILE:SPLIT, or a data set's name")
-    add("--images", metavar="DIR", help="the images' folder; without it none is opened")
-    add("--json", action="store_true", help="print the counts as JSON")
-    add("--max-words", type=positive, metavar="N", help="default: 15, or 20 for whole images")
-    add("--draw", type=Path, metavar="DIR", help=f"draw {_SAMPLES} images with their phrases")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         totals = Survey()
         for record in _readable(records, totals):
             totals.add(usable_phrases(record, max_words))
-            if args.draw and totals.images <= _SAMPLES:
+            if args.draw and totals.images <= SAMPLES_DRAWN:
                 _draw(record, max_words, args.draw / f"sample_{totals.images}.png")
     else:
         totals = survey(records, max_words)

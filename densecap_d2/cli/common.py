@@ -1,4 +1,4 @@
-"""Holds the arguments and the logging that several commands share."""
+"""Holds what several commands share: turning flags into a config, and logging."""
 
 import argparse
 import logging
@@ -11,58 +11,18 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from ..config import STARTER, get_config
+from ..config import get_config
 from ..engine.checkpoints import model_config
 from ..errors import DenseCapError, InputError
+from .flags import NotNamed
 
 _DATASETS = ("DATASETS.TRAIN", "DATASETS.TEST")
 _HINT = "The starter knows mostly people and dogs. For everyday things, add --model general."
 
 
-class _NotNamed(str):
-    """Tells the default of `--model` from the same name given by the user."""
-
-
-def positive(text: str) -> int:
-    """Parse a flag's value as a whole number above 0."""
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
-    return int(text)
-
-
-def add_config_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
-    """Add `--config-file` and the KEY VALUE pairs."""
-    parser.add_argument(
-        "--config-file",
-        required=default is None,
-        default=default,
-        metavar="FILE",
-        help="a YAML file, or a packaged config such as flickr8k/etdc.yaml",
-    )
-    parser.add_argument(
-        "opts",
-        nargs=argparse.REMAINDER,
-        metavar="KEY VALUE",
-        help="config values to change, after all flags: SOLVER.MAX_ITER 1000",
-    )
-
-
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add `--model`, `--trunk` and `--device`."""
-    add = parser.add_argument
-    add(
-        "--model",
-        default=_NotNamed(STARTER),
-        metavar="DIR",
-        help="general, starter, an export or a run; default: starter",
-    )
-    add("--trunk", metavar="DIR", help="the model's public trunk, in place of downloading it")
-    add("--device", help="such as cpu or cuda:1; default: the best present")
-
-
 def model_from(args: argparse.Namespace) -> CfgNode:
     """Return the config of `--model`, with `--trunk` and on `--device`."""
-    if isinstance(args.model, _NotNamed):
+    if isinstance(args.model, NotNamed):
         print(_HINT, file=sys.stderr)
     return model_config(args.model, device=args.device, trunk=args.trunk)
 

@@ -7,11 +7,7 @@ from detectron2.utils import comm
 from ..engine.devices import fit_to_machine
 from ..engine.distributed import joined_if_launched
 from ..engine.training.context import StorePlan, datasets_with_objects
-from .common import add_config_arguments, config_from, start_logging
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
+from .common import config_from, start_logging
 
 
 def run(args: argparse.Namespace) -> int:

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 from ..data.datasets.conversion import read_for_certain, write_label_studio_tasks, write_records
 from ..errors import InputError
@@ -15,17 +14,6 @@ _STEPS = (
     "LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=%s. In a new project, paste %s as the labelling "
     "interface, add %s as local storage (do not sync it), and import %s."
 )
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the command's flags."""
-    add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="a file of labels or results, or a folder of them")
-    add("--output", type=Path, metavar="OUT.json", help="default: a new name beside FILE")
-    add("--images", default="", metavar="DIR", help="the images' folder")
-    add("--text", default="", metavar="FIELD", help='the field with the captions, or "class"')
-    add("--box-format", choices=("xywh", "xyxy"), help="what a box's four numbers are")
-    add("--to", choices=("records", "label-studio"), default="records")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,24 +1,13 @@
 """Draw what a model attended to at each word of a caption."""
 
 import argparse
-from pathlib import Path
 
 from ..data import CaptionMapper, read_image
 from ..engine.checkpoints import load_model
 from ..errors import InputError
 from ..modeling import DenseCaptioner
 from ..visualization import draw_attention_maps, draw_tcm_attention, save_picture
-from .common import add_model_arguments, model_from, positive, start_logging
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("image", metavar="IMAGE")
-    add_model_arguments(parser)
-    add("--output", required=True, metavar="FILE", type=Path, help="the picture to write")
-    add(
-        "--region", type=positive, default=1, metavar="N", help="the region with the Nth best score"
-    )
+from .common import model_from, start_logging
 
 
 def run(args: argparse.Namespace) -> int:

@@ -2,25 +2,12 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 from ..data import load_dataset
 from ..engine.training.finetuning import finetune
-from .common import add_model_arguments, model_from, positive, start_logging
+from .common import model_from, start_logging
 
 logger = logging.getLogger(__name__)
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the command's flags."""
-    add = parser.add_argument
-    add("labels", metavar="LABELS", help="a file or folder of regions, in any format")
-    add("--images", default="", metavar="DIR", help="the images' folder")
-    add("--output", required=True, type=Path, metavar="DIR", help="a new folder for the model")
-    add_model_arguments(parser)
-    add("--forget", action="store_true", help="learn the labels alone, and lose what was known")
-    add("--steps", type=positive, metavar="N", help="the most to take; default: by the data")
-    add("--resume", action="store_true", help="go on after an interruption")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-from pathlib import Path
 
 from ..data import Records, has_boxes, load_dataset
 from ..data.datasets.matching import predictions_for
@@ -12,7 +11,6 @@ from ..data.formats.predictions import read_image_captions
 from ..errors import InputError
 from ..evaluation import true_captions, true_images
 from ..metrics import (
-    PROTOCOLS,
     DenseScores,
     Meteor,
     match_predictions,
@@ -27,18 +25,6 @@ from .common import saving, start_logging
 logger = logging.getLogger(__name__)
 
 _COMPARED = ("predictions", "against", "difference")
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the command's flags."""
-    add = parser.add_argument
-    add("--truth", required=True, metavar="FILE", help="a file, FILE:SPLIT, or a data set's name")
-    add("--predictions", required=True, metavar="FILE", type=Path, help="ours, or another model's")
-    add("--images", metavar="DIR", help="the truth's images, where a format needs their sizes")
-    add("--protocol", choices=PROTOCOLS, default="standard", help="lua: as the original evaluator")
-    add("--json", action="store_true", help="print the scores as JSON")
-    add("--against", metavar="FILE", type=Path, help="other predictions, to compare with")
-    add("--plot", metavar="FILE", type=Path, help="draw AP against the METEOR threshold")
 
 
 def run(args: argparse.Namespace) -> int:

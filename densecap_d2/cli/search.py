@@ -4,32 +4,14 @@ import argparse
 import json
 import os
 import sys
-from pathlib import Path
 
 from ..data import read_image
 from ..engine import RegionIndex
 from ..storage.files import cache_root
 from ..visualization import draw_crops, save_picture
-from .common import add_model_arguments, model_from, positive, start_logging
+from .common import model_from, start_logging
 
 _CROPS_DRAWN = 50
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("query", metavar="QUERY", help='a phrase, such as "a red helmet"')
-    add("inputs", nargs="+", metavar="INPUT", help="images, or folders of them")
-    add_model_arguments(parser)
-    add("--top-k", type=positive, default=10, metavar="N", help="how many regions to show")
-    add("--threshold", type=float, metavar="SCORE", help="the lowest score to show")
-    add("--json", action="store_true", help="print the regions as JSON")
-    add(
-        "--output",
-        type=Path,
-        metavar="FILE",
-        help="the picture of the crops; default: in the cache",
-    )
-    add("--index", type=Path, metavar="DIR", help="the index's folder; default: in the cache")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -18,18 +18,7 @@ from ..engine.distributed import joined_if_launched
 from ..engine.training.trainer import results_folder
 from ..errors import InputError
 from ..layers import tune_for_cpu
-from .common import add_config_arguments, config_from, start_logging
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--resume", action="store_true", help="go on from the last checkpoint in OUTPUT_DIR")
-    add("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS on DATASETS.TEST")
-    add("--num-gpus", type=int, default=1, help="GPUs on each machine")
-    add("--num-machines", type=int, default=1)
-    add("--machine-rank", type=int, default=0, help="this machine's number, from 0")
-    add("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0, for several machines")
-    add_config_arguments(parser)
+from .common import config_from, start_logging
 
 
 def run(args: argparse.Namespace) -> int:

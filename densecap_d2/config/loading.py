@@ -8,13 +8,12 @@ import yaml
 from detectron2.config import CfgNode
 from detectron2.utils.file_io import PathManager
 
+from ..choices import GENERAL, STARTER
 from ..errors import InputError, MissingFileError
 from ..storage.files import StrPath, digest, require
 from ..storage.weights_file import as_checkpoint
 from .defaults import default_config
 from .settings import complete_record, weight_settings
-
-STARTER, GENERAL = "starter", "general"
 
 _PACKAGE = Path(__file__).parent.parent
 

@@ -10,13 +10,12 @@ import torch
 from detectron2.config import CfgNode
 from torch import nn
 
+from ..choices import PRECISIONS
 from ..errors import InputError
 from ..layers import Linear
 from ..modeling import Captioner, WordEmbedding
 
 logger = logging.getLogger(__name__)
-
-PRECISIONS = ("float32", "int8", "bfloat16")
 
 _MIN_WEIGHTS = 2**17  # In a smaller layer, rounding the input costs what the product saves.
 

@@ -2,13 +2,12 @@
 
 from .analysis import paired_bootstrap, rare_word_recall
 from .cider import CiderD
-from .dense import PROTOCOLS, DenseScores, Matches, Prediction, TrueImage, match_predictions
+from .dense import DenseScores, Matches, Prediction, TrueImage, match_predictions
 from .meteor import Meteor, find_meteor
 from .mismatches import mismatch_warnings
 from .whole_image import score_image_captions
 
 __all__ = [
-    "PROTOCOLS",
     "CiderD",
     "DenseScores",
     "Matches",

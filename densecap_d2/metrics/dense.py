@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..choices import PROTOCOLS
 from ..errors import InputError
 from ..text import reference_tokens
 from .boxes import Floats, iou, merge_regions
 from .meteor import Pair
 
-PROTOCOLS = ("standard", "lua")
 IOU_THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
 METEOR_THRESHOLDS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
 # The original adds them up so. Multiples of 0.01 would differ in the last bit, and so in the AP.

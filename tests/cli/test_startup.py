@@ -1,0 +1,40 @@
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(sysconfig.get_path("scripts"), "densecap")
+REGISTERED = """
+import densecap_d2
+from detectron2.data import DatasetCatalog
+from detectron2.modeling import META_ARCH_REGISTRY
+assert "DenseCaptioner" in META_ARCH_REGISTRY and "flickr8k_regions_val" in DatasetCatalog
+assert all(hasattr(densecap_d2, name) for name in densecap_d2.__all__)
+"""
+
+
+def run_and_list_imports(*words):
+    command = [sys.executable, "-X", "importtime", *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return done, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("program", [["-m", "densecap_d2"], [SCRIPT]], ids=["module", "script"])
+@pytest.mark.parametrize(
+    ("words", "status"), [(["--help"], 0), (["predict", "--help"], 0), (["train", "--nope"], 2)]
+)
+def test_help_and_usage_errors_load_no_large_library(program, words, status):
+    done, imported = run_and_list_imports(*program, *words)
+    assert done.returncode == status
+    assert "usage: densecap" in done.stdout + done.stderr
+    assert "densecap_d2.cli.flags" in imported
+    assert not imported & {"torch", "detectron2", "numpy"}
+
+
+def test_a_users_package_of_a_like_name_still_gets_every_part_registered(tmp_path):
+    (tmp_path / "densecap").mkdir()
+    (tmp_path / "densecap" / "__init__.py").write_text(REGISTERED)
+    (tmp_path / "densecap" / "__main__.py").touch()
+    subprocess.run([sys.executable, "-m", "densecap", "densecap_d2"], cwd=tmp_path, check=True)
