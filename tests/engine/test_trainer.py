@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import torch
-from detectron2.engine import DefaultTrainer, hooks
+from detectron2.engine import AMPTrainer, DefaultTrainer, hooks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from densecap_d2 import CaptionMapper, CaptionTrainer, DenseCapError, register_dense_captions
@@ -51,6 +51,34 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, optimi
     torch.testing.assert_close(*ends, atol=1e-5, rtol=0)
     assert ends[0]["roi_heads.resampler.tally"][2] > 0
     assert len(list((tmp_path / "whole").glob("model_0*.pth"))) == 2
+
+
+class AMPOnCPU(AMPTrainer):
+    """Is detectron2's loop with a real loss scale, less its demand for CUDA."""
+
+    def __init__(self, *parts):
+        super().__init__(*parts, grad_scaler=torch.amp.GradScaler("cpu"))
+
+    def run_step(self):
+        self.optimizer.zero_grad()
+        self.grad_scaler.scale(sum(self.model(next(self._data_loader_iter)).values())).backward()
+        self.grad_scaler.step(self.optimizer)
+        self.grad_scaler.update()
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_run_resumes_with_amp_switched_on_or_off(tmp_path, monkeypatch, first):
+    monkeypatch.setattr("densecap_d2.engine.training.trainer.fit_to_machine", lambda cfg: cfg)
+    monkeypatch.setattr("densecap_d2.engine.training.trainer.AMPTrainer", AMPOnCPU)
+    options = {"SOLVER.CHECKPOINT_PERIOD": 2, "SOLVER.AMP.ENABLED": first}
+    train(config(tmp_path, options))
+    unbroken = weights(tmp_path / "model_final.pth")
+    (tmp_path / "model_final.pth").unlink()
+    trainer = train(config(tmp_path, options | {"SOLVER.AMP.ENABLED": not first}), resume=True)
+    assert trainer.start_iter == 2
+    assert {group["fused"] for group in trainer.optimizer.param_groups} == {first}
+    # The loss is scaled by a power of two, so only a lost state or a wrong clipping would show.
+    torch.testing.assert_close(weights(tmp_path / "model_final.pth"), unbroken, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["scenes/etdc.yaml", ACN])

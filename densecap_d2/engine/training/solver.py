@@ -58,4 +58,11 @@ def build_optimizer(cfg: CfgNode, model: Captioner) -> torch.optim.Optimizer:
     if solver.MAX_GRADIENT_NORM:
         learning = [weight for group in groups for weight in group["params"]]
         optimizer.register_step_pre_hook(clip)
+    optimizer.register_load_state_dict_pre_hook(_keep_implementation)
     return optimizer
+
+
+def _keep_implementation(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """Keep a checkpoint from deciding whether steps are fused, which depends on the precision."""
+    fused = {"fused": optimizer.defaults.get("fused")}
+    saved["param_groups"] = [group | fused for group in saved["param_groups"]]

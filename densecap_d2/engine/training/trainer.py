@@ -213,7 +213,8 @@ class CaptionTrainer(DefaultTrainer):
         if joint := states.pop("Validate", None):  # The first release had one hook for these two.
             states |= {"Evaluate": joint, "Plateau": joint}
         TrainerBase.load_state_dict(self, state_dict | {"hooks": states})
-        self._trainer.load_state_dict(state_dict["_trainer"])
+        # A run that was saved without AMP has no loss scale, and starts with a new one.
+        self._trainer.load_state_dict(self._trainer.state_dict() | state_dict["_trainer"])
 
     @classmethod
     def build_model(cls, cfg: CfgNode) -> Captioner:
