@@ -7,6 +7,8 @@ import sys
 import pytest
 import torch
 
+from densecap_d2 import CaptionTrainer
+
 from .helpers import ACN, ROOT, tiny_arguments
 
 
@@ -14,11 +16,14 @@ from .helpers import ACN, ROOT, tiny_arguments
 def benchmark(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "tools")
 
-    def run(job, *arguments):
-        flags = ["--json", "--repeats", "1", "--threads", str(torch.get_num_threads())]
+    def run(job, *arguments, status=0):
+        flags = ["--json", "--threads", str(torch.get_num_threads())]
+        flags += ["--device", "cpu"] if job == "gpu-check" else ["--repeats", "1"]
         monkeypatch.setattr(sys, "argv", ["benchmark.py", job, *flags, *map(str, arguments)])
-        assert importlib.import_module("benchmark").main() == 0
-        return json.loads(capsys.readouterr().out)
+        assert importlib.import_module("benchmark").main() == status
+        output = capsys.readouterr()
+        sys.stderr.write(output.err)
+        return json.loads(output.out)
 
     return run
 
@@ -70,3 +75,27 @@ def test_scoring_scores_its_generated_predictions(benchmark, tmp_path):
     assert (
         0 < benchmark("scoring", "--images", 3, "--phrases", tmp_path / "phrases.txt")["mAP"] < 100
     )
+
+
+def test_gpu_check_takes_both_kinds_of_model_through_every_stage_without_java(
+    benchmark, monkeypatch
+):
+    monkeypatch.setenv("DENSECAP_JAVA", "absent")
+    figures = benchmark("gpu-check", "--families", "paper-resnet", "self-critical")
+    assert figures["failed"] == []
+    assert figures["paper-resnet/train_mixed_regions_replaced"] > 0
+    assert figures["self-critical/train_mixed_loss"] != 0
+    for family in ("paper-resnet", "self-critical"):
+        for stage in ("train_mixed", "train_float32", "predict_float32", "predict_bfloat16"):
+            assert figures[f"{family}/{stage}_images_per_second"] > 0
+            assert figures[f"{family}/{stage}_peak_mib"] > 0
+        distances = [figures[f"{family}/{kind}_maps_ppm_from_cpu"] for kind in ("float32", "mixed")]
+        assert distances[0] < 100 < distances[1]
+
+
+def test_gpu_check_names_each_family_that_fails_and_goes_on(benchmark, monkeypatch, capsys):
+    """No step changes a weight, as when every gradient overflows."""
+    monkeypatch.setattr(CaptionTrainer, "run_step", lambda trainer: None)
+    assert benchmark("gpu-check", "--families", "fpn", "acn", status=1)["failed"] == ["fpn", "acn"]
+    said = capsys.readouterr().err
+    assert said.count("Traceback") == said.count("AssertionError: None of 1 steps changed") == 2

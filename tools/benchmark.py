@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
-from benchmarks import files, finetuning, models, report, trained
+from benchmarks import families, files, finetuning, gpu_check, models, report, trained
 
 from densecap_d2 import DenseCapError
 from densecap_d2.cli.common import start_logging
@@ -28,6 +28,7 @@ JOBS = {
     "index": trained.index,
     "finetuning": finetuning.finetuning,
     "report": report.report,
+    "gpu-check": gpu_check.gpu_check,
 }
 
 
@@ -38,8 +39,12 @@ def main() -> int:
         options = jobs.add_parser(name, help=(job.__doc__ or "").partition("\n")[0])
         add = options.add_argument
         add("--json", action="store_true", help="print the figures as JSON")
-        add("--device", default="cpu")
+        add("--device", default="cuda" if name == "gpu-check" else "cpu")
         add("--threads", type=positive, default=2)
+        if name == "gpu-check":
+            add("--families", nargs="+", choices=families.FAMILIES, help="default: all")
+            add("--small", action="store_true", help="narrow models on small images, as on a CPU")
+            continue
         add("--repeats", type=positive, default=5, help="the median of so many is reported")
         if name == "inference":
             add("--precision", choices=PRECISIONS, default="float32")
@@ -73,7 +78,7 @@ def main() -> int:
         return 2
     lines = [f"{k}: {round(v, 3) if isinstance(v, float) else v}" for k, v in figures.items()]
     print(json.dumps(figures) if args.json else "\n".join(lines))
-    return 0
+    return 1 if figures.get("failed") else 0
 
 
 if __name__ == "__main__":

@@ -197,10 +197,15 @@ def _model(cfg: CfgNode) -> Captioner:
     tune_for_cpu(model)
     model.add_words(f"w{number}" for number in range(VOCABULARY - FIRST_WORD))
     model.embedding.weight.data[END] = 0  # it is never the likeliest, so no caption ends early
+    damp_residual_branches(model)
+    return model
+
+
+def damp_residual_branches(model: Captioner) -> None:
+    """Keep a random ResNet's maps from overflowing, as a trained one's frozen norms do."""
     for name, scale in model.named_buffers():
         if name.endswith("conv3.norm.weight"):
-            scale.mul_(0.1)  # as a trained ResNet's norms do, keep the maps from overflowing
-    return model
+            scale.mul_(0.1)
 
 
 def _dense(model: Captioner) -> DenseCaptioner:
