@@ -46,7 +46,7 @@ if not _is_the_command():
     from .layers import tune_for_cpu
     from .modeling import CAPTION_HEAD_REGISTRY, CaptionHead
     from .structures import Captions
-    from .visualization import CaptionVisualizer
+    from .visualization.visualizer import CaptionVisualizer
 
 __version__ = "0.1.0"
 

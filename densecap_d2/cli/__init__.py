@@ -3,10 +3,12 @@
 Results go to standard output, and all else to standard error.
 """
 
+import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from ..errors import DenseCapError
 from .flags import build_parser
@@ -16,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return 0 if done, 1 if some inputs failed, or 2 for unusable input."""
     args = build_parser().parse_args(arguments)
     try:
-        command = importlib.import_module(f".{args.command}", __name__)
+        command = _load(args.command) if arguments is None else _import(args.command)
         status = int(command.run(args))
         sys.stdout.flush()
         return status
@@ -28,3 +30,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def _import(command: str) -> ModuleType:
+    return importlib.import_module(f".{command}", __name__)
+
+
+def _load(command: str) -> ModuleType:
+    """Import a command that has the process to itself, and spare it the garbage collector's visits.
+
+    The libraries make over half a million objects, which live to the end.
+    """
+    gc.disable()
+    module = _import(command)
+    gc.freeze()
+    gc.enable()
+    return module

@@ -4,10 +4,8 @@ from .attention import draw_attention_maps, draw_tcm_attention
 from .canvas import save_picture
 from .plots import plot_average_precision, plot_word_histogram
 from .regions import draw_crops, draw_regions, without_repeats
-from .visualizer import CaptionVisualizer
 
 __all__ = [
-    "CaptionVisualizer",
     "draw_attention_maps",
     "draw_crops",
     "draw_regions",

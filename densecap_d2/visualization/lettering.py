@@ -1,19 +1,21 @@
 """Measures and draws text in any script. Text is drawn as it is, never parsed as markup.
 
 matplotlib lays the text out, as it joins letters, orders right-to-left runs and mixes fonts in one
-line. Pillow does the first two only in some builds, and never the third.
+line. Pillow does the first two only in some builds, and never the third. It is slow to import, so
+it is imported when first used: most commands draw no text.
 """
 
 import logging
 import unicodedata
 from contextlib import suppress
 from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib import font_manager
-from matplotlib.backends.backend_agg import RendererAgg
-from matplotlib.font_manager import FontProperties
 from PIL import Image
+
+if TYPE_CHECKING:
+    from matplotlib.font_manager import FontProperties
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +27,8 @@ _PIXELS_AS_POINTS = 72  # At this many dots an inch, a point is a pixel.
 
 def draw_text(picture: Image.Image, corner: tuple[float, float], text: str, size: float) -> None:
     """Draw one line of text, `size` pixels high, with its top left corner at `corner`."""
+    from matplotlib.backends.backend_agg import RendererAgg
+
     text, font = with_font(text, size)
     margin = round(size / 2)  # Accents and some scripts reach beyond the line.
     width, height = round(text_width(text, size)) + 2 * margin, round(size) + 3 * margin
@@ -37,6 +41,8 @@ def draw_text(picture: Image.Image, corner: tuple[float, float], text: str, size
 @lru_cache(maxsize=4096)
 def text_width(text: str, size: float) -> float:
     """Return the width of one line of text, in the unit of `size`."""
+    from matplotlib.backends.backend_agg import RendererAgg
+
     renderer = RendererAgg(1, 1, _PIXELS_AS_POINTS)
     return renderer.get_text_width_height_descent(*with_font(text, size), ismath=False)[0]
 
@@ -61,11 +67,13 @@ def wrap(text: str, size: float, width: float) -> list[str]:
     return lines
 
 
-def with_font(text: str, size: float) -> tuple[str, FontProperties]:
+def with_font(text: str, size: float) -> tuple[str, "FontProperties"]:
     """Return the text as it can be drawn, and a font of the families that have its characters.
 
     A character that no installed font has becomes a square, with a warning.
     """
+    from matplotlib.font_manager import FontProperties
+
     families = {letter: _family_with(letter) for letter in set(text) - {"\n"}}
     squares = {ord(letter): _NO_GLYPH for letter, family in families.items() if family is None}
     others = sorted({family for family in families.values() if family} - {_MAIN_FAMILY})
@@ -74,7 +82,9 @@ def with_font(text: str, size: float) -> tuple[str, FontProperties]:
 
 @cache
 def _family_with(letter: str) -> str | None:
-    main = font_manager.findfont(FontProperties(family=[_MAIN_FAMILY]))
+    from matplotlib import font_manager
+
+    main = font_manager.findfont(font_manager.FontProperties(family=[_MAIN_FAMILY]))
     if font_manager.get_font(main).get_char_index(ord(letter)):
         return _MAIN_FAMILY
     if unicodedata.category(letter) in ("Cc", "Cs"):  # A file's name may hold such non-letters.
@@ -90,6 +100,8 @@ def _family_with(letter: str) -> str | None:
 @cache
 def _installed_families() -> dict[str, frozenset[int]]:
     """Return the characters of each of the system's families, with the largest family first."""
+    from matplotlib import font_manager
+
     manager, paths = font_manager.fontManager, set(font_manager.findSystemFonts())
     # matplotlib lists the fonts once and keeps the list on disk, so it misses later ones.
     for path in paths - {entry.fname for entry in manager.ttflist}:

@@ -1,19 +1,28 @@
 """Draws charts, with no window and none of pyplot's global state."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from ..metrics.dense import IOU_THRESHOLDS, METEOR_THRESHOLDS
 from .lettering import with_font
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _WORDS_NAMED = 15
 
 
-def plot_average_precision(tables: Mapping[str, Sequence[Sequence[float]]]) -> Figure:
+def _new_figure(width: float) -> "Figure":
+    from matplotlib.figure import Figure  # It is slow to import, and most commands draw no chart.
+
+    return Figure(figsize=(width, 4.5), dpi=120, layout="constrained")
+
+
+def plot_average_precision(tables: Mapping[str, Sequence[Sequence[float]]]) -> "Figure":
     """Plot AP by METEOR threshold and IoU (ETDC, Fig. 5), for one or two named results."""
-    figure = Figure(figsize=(7.5, 4.5), dpi=120, layout="constrained")
+    figure = _new_figure(width=7.5)
     axes = figure.subplots()
     for table, style in zip(tables.values(), ("-", "--"), strict=False):
         for index, (threshold, row) in enumerate(zip(IOU_THRESHOLDS, table, strict=True)):
@@ -30,9 +39,9 @@ def plot_average_precision(tables: Mapping[str, Sequence[Sequence[float]]]) -> F
 
 def plot_word_histogram(
     words: Sequence[str], before: Sequence[int], after: Sequence[int]
-) -> Figure:
+) -> "Figure":
     """Plot every word's count before and after re-sampling, and the words that gained most."""
-    figure = Figure(figsize=(11, 4.5), dpi=120, layout="constrained")
+    figure = _new_figure(width=11)
     every, gainers = figure.subplots(1, 2, width_ratios=(3, 2))
     old, new = np.array(before), np.array(after)
     order = np.argsort(-old, kind="stable")

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import sysconfig
@@ -38,3 +39,11 @@ def test_a_users_package_of_a_like_name_still_gets_every_part_registered(tmp_pat
     (tmp_path / "densecap" / "__init__.py").write_text(REGISTERED)
     (tmp_path / "densecap" / "__main__.py").touch()
     subprocess.run([sys.executable, "-m", "densecap", "densecap_d2"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.usefixtures("starter_trunk")
+def test_predicting_loads_no_library_that_only_draws_or_trains(portrait, tmp_path):
+    done, imported = run_and_list_imports(SCRIPT, "predict", portrait, "--output", tmp_path / "out")
+    assert done.returncode == 0
+    assert json.loads((tmp_path / "out" / "predictions.json").read_text())
+    assert not imported & {"matplotlib", "tensorboard"}

@@ -25,6 +25,7 @@ def predictions(**fields):
 
 
 def test_predictions_are_labelled_with_their_captions_and_keep_their_masks():
+    np.random.seed(0)  # detectron2 draws each mask in a random colour, and one of them is black.
     masks = torch.zeros(2, 240, 320, dtype=torch.bool)
     masks[1, 150:200, 150:250] = True
     for fields in ({}, {"pred_masks": masks}):

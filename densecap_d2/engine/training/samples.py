@@ -8,7 +8,6 @@ import numpy as np
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
-from torch.utils.tensorboard import SummaryWriter
 
 from ...data import read_image
 from ...visualization import draw_regions
@@ -37,6 +36,8 @@ class SampleWriter(DatasetEvaluator):
     def evaluate(self) -> None:
         if not self._samples:
             return
+        from torch.utils.tensorboard import SummaryWriter  # Prediction need not wait for it.
+
         with SummaryWriter(str(self._folder)) as board:
             for number, (file_name, output) in enumerate(self._samples, 1):
                 boxes, lines = _shown(output)
