@@ -229,7 +229,7 @@ def _named(prefix: str, figures: Figures) -> Figures:
 
 
 def _trained(cfg: CfgNode) -> CfgNode:
-    return changed(cfg, {"MODEL.WEIGHTS": f"{cfg.OUTPUT_DIR}/model_final.pth"})
+    return changed(cfg, {"MODEL.WEIGHTS": f"{cfg.OUTPUT_DIR}/model_best.pth"})
 
 
 def _forget_peak(cfg: CfgNode) -> None:
