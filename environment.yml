@@ -32,6 +32,8 @@ dependencies:
       - av==19.*
       - pillow-avif-plugin==1.6.*
       - pillow-heif==1.8.*
+      - onnx==1.24.*
+      - onnxruntime==1.32.*
       - pytest-xdist==3.*
       - playwright==1.66.*
       - import-linter==2.*

@@ -47,6 +47,9 @@ setup(
         "tqdm",
         "transformers",
     ],
-    extras_require={"huggingface": []},  # Commands from before transformers was required name it.
+    extras_require={
+        "onnx": ["onnx>=1.17", "onnxruntime>=1.20"],
+        "huggingface": [],  # Commands from before transformers was required name it.
+    },
     entry_points={"console_scripts": ["densecap = densecap_d2.cli:main"]},
 )

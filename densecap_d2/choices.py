@@ -2,4 +2,6 @@
 
 STARTER, GENERAL = "starter", "general"
 PRECISIONS = ("float32", "int8", "bfloat16")
+ONNX_PRECISIONS = ("float32", "int8")
+RUNTIMES = ("torch", "onnx")
 PROTOCOLS = ("standard", "lua")

@@ -21,6 +21,7 @@ from densecap_d2.metrics import Meteor
 from .browser import browser, visit  # noqa: F401 (These are fixtures.)
 from .helpers import ACN, ROOT, tiny_config, train
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime before the package does.
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -10,10 +10,9 @@ import torch
 from benchmarks import families, files, finetuning, gpu_check, models, report, trained
 
 from densecap_d2 import DenseCapError
+from densecap_d2.choices import GENERAL, PRECISIONS, RUNTIMES, STARTER
 from densecap_d2.cli.common import start_logging
 from densecap_d2.cli.flags import add_config_arguments, positive
-from densecap_d2.config import GENERAL, STARTER
-from densecap_d2.engine.devices import PRECISIONS
 
 JOBS = {
     "inference": models.inference,
@@ -24,6 +23,7 @@ JOBS = {
     "scoring": files.scoring,
     "loading": files.loading,
     "predict": trained.predict,
+    "agreement": trained.agreement,
     "search": trained.search,
     "index": trained.index,
     "finetuning": finetuning.finetuning,
@@ -46,7 +46,8 @@ def main() -> int:
             add("--small", action="store_true", help="narrow models on small images, as on a CPU")
             continue
         add("--repeats", type=positive, default=5, help="the median of so many is reported")
-        if name == "inference":
+        if name in ("inference", "predict", "agreement"):
+            add("--runtime", choices=RUNTIMES, default="onnx" if name == "agreement" else "torch")
             add("--precision", choices=PRECISIONS, default="float32")
         if name in ("scoring", "loading"):
             add("--images", type=positive, default=5_000 if name == "scoring" else 108_077)
@@ -54,9 +55,11 @@ def main() -> int:
         elif name == "index":
             add("--model", default=GENERAL, metavar="DIR")
             add("--images", type=positive, default=100_000)
-        elif name in ("predict", "search"):
+        elif name in ("predict", "search", "agreement"):
             add("--model", default=STARTER, metavar="DIR")
             add("--dataset", default="flickr8k_regions_val", help="a name, or an annotation file")
+            if name == "agreement":
+                add("--images", type=positive, default=100)
         elif name == "report":
             add("--images", type=positive, default=10_000)
             add("--regions", type=positive, default=32, help="of each image")

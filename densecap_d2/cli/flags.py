@@ -7,7 +7,7 @@ import argparse
 import math
 from pathlib import Path
 
-from ..choices import PRECISIONS, PROTOCOLS, STARTER
+from ..choices import ONNX_PRECISIONS, PRECISIONS, PROTOCOLS, RUNTIMES, STARTER
 
 SAMPLES_DRAWN = 12
 
@@ -71,6 +71,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=positive, metavar="N", help="the most regions to keep of an image")
     add("--pictures", action="store_true", help="also draw each image with its ten best captions")
     add("--every", type=_number, default=1.0, metavar="SECONDS", help="of video; 0: every frame")
+    add("--runtime", choices=RUNTIMES, default="torch", help="onnx is for a CPU, and faster")
     add("--precision", choices=PRECISIONS, default="float32", help="int8 is for a CPU")
     add("--batch-size", type=positive, default=4, metavar="N")
 
@@ -169,9 +170,11 @@ def _context(parser: argparse.ArgumentParser) -> None:
 def _export(parser: argparse.ArgumentParser) -> None:
     """Make a small model folder for inference out of a run."""
     add = parser.add_argument
-    add("run", metavar="RUN_DIR", help="a run's folder, or one checkpoint in it")
+    add("run", metavar="RUN_DIR", help="a run's folder, a checkpoint in it, or a model")
     add("output", metavar="OUT_DIR", type=Path, help="a new or empty folder")
     add("--small", action="store_true", help="float16, and a frozen public trunk by name only")
+    add("--onnx", action="store_true", help="also write model.onnx, which needs no PyTorch")
+    add("--precision", choices=ONNX_PRECISIONS, help="of model.onnx; default: float32")
 
 
 def _label(parser: argparse.ArgumentParser) -> None:

@@ -10,6 +10,7 @@ from detectron2.utils import comm
 
 from ..data.datasets.matching import given_boxes, truth_for
 from ..data.media.sources import find_sources
+from ..engine.devices import device_for
 from ..engine.distributed import joined_if_launched
 from ..engine.inference.batch_prediction import caption_files
 from ..modeling import captions_whole_images
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 def run(args: argparse.Namespace) -> int:
     """Caption the inputs into the folder, and return 1 if any could not be read, or else 0."""
     start_logging(quiet=True)
+    args.device = device_for(args.runtime, args.device)
     cfg, sources = model_from(args), find_sources(args.inputs, videos=True)
     truth = (
         truth_for(sources, args.truth, boxes=not captions_whole_images(cfg)) if args.truth else None
@@ -37,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
             every=args.every,
             threshold=args.threshold,
             top_k=args.top_k,
+            runtime=args.runtime,
             precision=args.precision,
             batch_size=args.batch_size,
         )

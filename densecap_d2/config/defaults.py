@@ -154,7 +154,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # A region's caption has no word twice, other than English articles and prepositions.
     cfg.TEST.DISTINCT_WORDS = False
     # A region repeats a better one with the same English subject if this share of the smaller lies
-    # in the larger. Its score is then cut to a tenth. 0: never.
+    # in the larger. Its score is then cut to a tenth. Any other region that has a better one's
+    # caption word for word keeps half. 0: neither.
     cfg.TEST.REPEAT_OVERLAP = 0.0
     cfg.TEST.ATTENTION_MAPS = False  # `ImageCaptioner` also returns "attention"
     # score = box score * (geometric mean of the words' probabilities) ** this

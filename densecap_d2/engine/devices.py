@@ -10,14 +10,15 @@ import torch
 from detectron2.config import CfgNode
 from torch import nn
 
-from ..choices import PRECISIONS
+from ..choices import PRECISIONS, RUNTIMES
 from ..errors import InputError
-from ..layers import Linear
 from ..modeling import Captioner, WordEmbedding
 
 logger = logging.getLogger(__name__)
 
-_MIN_WEIGHTS = 2**17  # In a smaller layer, rounding the input costs what the product saves.
+MIN_QUANTIZED_WEIGHTS = (
+    2**17
+)  # In a smaller layer, rounding the input costs what the product saves.
 
 
 def usable_device(device: str) -> str:
@@ -29,6 +30,15 @@ def usable_device(device: str) -> str:
             f'The device "{device}" cannot be used: {str(error).splitlines()[0]}'
         ) from None
     return device
+
+
+def device_for(runtime: str, device: str | None) -> str | None:
+    """Return the device to run on, given the user's choices. None stands for the config's."""
+    if runtime not in RUNTIMES:
+        raise InputError(f'The runtime is "{runtime}". Use "torch" or "onnx".')
+    if runtime == "onnx" and device not in (None, "cpu"):
+        raise InputError(f'The runtime "onnx" is for the CPU. For "{device}", use "torch".')
+    return "cpu" if runtime == "onnx" else device
 
 
 def fit_to_machine(cfg: CfgNode) -> CfgNode:
@@ -71,14 +81,10 @@ def _quantize(model: Captioner) -> None:
 
     for embedding in model.parts(WordEmbedding):
         embedding.untie()
-    chosen = {}
-    for name, layer in model.named_modules():
-        if type(layer) in (nn.Linear, Linear) and layer.weight.numel() >= _MIN_WEIGHTS:
-            plain = nn.Linear(1, 1, device="meta")  # PyTorch quantises no subclass.
-            plain.out_features, plain.in_features = layer.weight.shape
-            plain.weight, plain.bias = layer.weight, layer.bias
-            chosen[name] = plain
-    for name, plain in chosen.items():
-        model.set_submodule(name, plain)
+    chosen = [
+        name
+        for name, layer in model.named_modules()
+        if type(layer) is nn.Linear and layer.weight.numel() >= MIN_QUANTIZED_WEIGHTS
+    ]
     with warnings.catch_warnings(action="ignore"):  # PyTorch is moving it to a new package.
         quantize_dynamic(model, dict.fromkeys(chosen, per_channel_dynamic_qconfig), inplace=True)

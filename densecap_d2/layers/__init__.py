@@ -2,7 +2,8 @@
 
 from .context import CrissCrossAttention, DilatedContext
 from .deformable import DeformableConv
-from .kernels import Conv2d, Linear, linear, log_softmax_, tune_for_cpu
+from .kernels import Conv2d, tune_for_cpu
+from .loops import map_chunks, while_loop
 from .maps import ChannelNorm, ConvBlock, ImageSizes, inside_images, mean_inside
 from .regions import pool_regions, soft_nms
 from .transformer import AddAndNorm, FeedForward, KeyValueCache, MultiHeadAttention, sine_positions
@@ -18,14 +19,13 @@ __all__ = [
     "FeedForward",
     "ImageSizes",
     "KeyValueCache",
-    "Linear",
     "MultiHeadAttention",
     "inside_images",
-    "linear",
-    "log_softmax_",
+    "map_chunks",
     "mean_inside",
     "pool_regions",
     "sine_positions",
     "soft_nms",
     "tune_for_cpu",
+    "while_loop",
 ]

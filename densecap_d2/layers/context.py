@@ -65,7 +65,7 @@ class CrissCrossAttention(nn.Module):
         real = inside[:, 0]
         same_column, same_row = (torch.eye(n, device=maps.device).bool() for n in (width, height))
         along_row = along_row.masked_fill(~(real[:, :, None] | same_column), -float("inf"))
-        hidden = ~real.mT[:, None] | same_row[:, None]
+        hidden = ~real.transpose(1, 2)[:, None] | same_row[:, None]
         along_column = along_column.masked_fill(hidden, -float("inf"))
 
         weights = torch.cat([along_row, along_column], dim=3).softmax(3).to(values.dtype)

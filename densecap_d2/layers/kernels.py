@@ -8,28 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_input
 
-# With fewer weights and fewer products than these, setting oneDNN up costs more than it saves.
-_MANY_WEIGHTS, _MANY_PRODUCTS = 2**17, 2**24
 _MANY_CHANNELS = 64  # below this, copying the patches costs more than it saves
 _FEW_PAIRS = 16  # of a query and a key
 _VECTOR = 16  # channels in an AVX-512 register
-
-
-def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `F.linear`, by oneDNN where that is faster than BLAS, as in a decoding step."""
-    large = weight.numel() >= _MANY_WEIGHTS or rows.numel() * len(weight) >= _MANY_PRODUCTS
-    if large and not torch.is_grad_enabled() and _suits_onednn(rows):
-        product = getattr(torch.ops.mkldnn, "_linear_pointwise", None)  # `torch.compile`'s kernel
-        if product is not None:
-            return product(rows.contiguous(), weight, bias, "none", [], "")
-    return F.linear(rows, weight, bias)
-
-
-class Linear(nn.Linear):
-    """Is `nn.Linear` on the kernel of `linear`."""
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return linear(rows, self.weight, self.bias)
 
 
 def attention(
@@ -37,7 +18,12 @@ def attention(
 ) -> Tensor:
     """Return `F.scaled_dot_product_attention`, without its set-up where there are few pairs."""
     pairs = queries.shape[2], keys.shape[2]
-    if pairs[0] * pairs[1] > _FEW_PAIRS or torch.is_grad_enabled() or not _suits_onednn(queries):
+    if (
+        pairs[0] * pairs[1] > _FEW_PAIRS
+        or torch.jit.is_tracing()
+        or torch.is_grad_enabled()
+        or not _suits_onednn(queries)
+    ):
         return F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
     scores = (queries[:, :, :, None] * keys[:, :, None]).sum(4) * keys.shape[3] ** -0.5
     if causal:
@@ -45,14 +31,6 @@ def attention(
     if mask is not None:
         scores.masked_fill_(~mask, -float("inf"))
     return (scores.softmax(3)[..., None] * values[:, :, None]).sum(3)
-
-
-def log_softmax_(logits: Tensor) -> Tensor:
-    """Return the log-softmax over the last axis in float32. It may overwrite `logits`."""
-    logits = logits.float()
-    if logits.requires_grad or not logits.is_cpu:
-        return logits.log_softmax(-1)
-    return torch.log_softmax(logits, -1, out=logits)
 
 
 def convolve(conv: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -138,7 +116,7 @@ def tune_for_cpu(model: nn.Module) -> None:
     Only the layers' classes change. Their tensors, names and hooks stay, so the model can still be
     trained, saved and moved to a GPU. `CaptionPredictor` and `CaptionTrainer` take this step.
     """
-    tuned: dict[type, type] = {detectron2.layers.Conv2d: FoldedConv2d, nn.Linear: Linear}
+    tuned: dict[type, type] = {detectron2.layers.Conv2d: FoldedConv2d}
     for name, module in model.named_modules():
         # The heads pick a kernel for each layer. On their thousand-row products BLAS is as fast.
         if not name.startswith(("roi_heads.", "decoder.")):

@@ -1,11 +1,16 @@
 """Provides the operations on boxes: RoIAlign and Soft-NMS."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from detectron2.structures import Boxes, pairwise_iou
 from torch import Tensor
+from torch.nn import functional as F
 from torchvision.ops import roi_align
+
+from .loops import map_chunks, while_loop
 
 _BOXES_AT_ONCE = 64  # keeps the half-pooled maps in the processor's cache
 
@@ -30,32 +35,37 @@ def pool_regions(maps: Tensor, boxes: Sequence[Tensor], *, size: int, stride: in
     # averaging are both separable, so pooling is one product along the rows and one along columns.
     _, channels, height, width = maps.shape
     corners = torch.cat(list(boxes)).float() / stride - 0.5
-    counts = [len(per_image) for per_image in boxes]
+    counts = [per_image.shape[0] for per_image in boxes]
     rows = _bin_weights(corners[:, 1], corners[:, 3], size, height).to(maps).split(counts)
     columns = _bin_weights(corners[:, 0], corners[:, 2], size, width).to(maps).split(counts)
     parts = []
     for image, by_row, by_column in zip(maps.permute(0, 2, 3, 1), rows, columns, strict=True):
         flat = image.reshape(height, width * channels)
-        chunks = zip(by_row.split(_BOXES_AT_ONCE), by_column.split(_BOXES_AT_ONCE), strict=True)
-        for down, across in chunks:
-            half_pooled = (down @ flat).unflatten(2, (width, channels))
-            parts.append(across[:, None] @ half_pooled)
-    return torch.cat(parts)
+        parts.append(
+            map_chunks(partial(_pool, flat, channels), (by_row, by_column), _BOXES_AT_ONCE)
+        )
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
+def _pool(flat: Tensor, channels: int, down: Tensor, across: Tensor) -> Tensor:
+    """Pool one map (height, width * channels) by the bins' weights along both axes."""
+    return across[:, None] @ (down @ flat).unflatten(2, (-1, channels))
 
 
 def _bin_weights(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
     """Return how much of each cell along one axis goes into each bin, as (R, bins, cells)."""
     bin_size = ((stop - start) / bins)[:, None, None]
     samples = bin_size.ceil()
-    sample = torch.arange(int(samples.max().clamp(min=1)) if len(start) else 1)
+    most: Any = F.pad(samples[:, 0, 0], (0, 1), value=1).max().long()  # It stays a tensor to trace.
+    sample = torch.arange(most)
     offset = torch.arange(bins)[:, None] + (sample + 0.5) / samples.clamp(min=1)
     place = start[:, None, None] + offset * bin_size  # (R, bins, samples)
     share = ((sample < samples) & (place >= -1) & (place <= cells)) / samples.clamp(min=1)
     place = place.clamp(0, cells - 1)
     low = place.long()
-    weights = start.new_zeros(len(start), bins, cells)
-    weights.scatter_add_(2, low, share * (1 - (place - low)))
-    return weights.scatter_add_(2, (low + 1).clamp(max=cells - 1), share * (place - low))
+    weights = start.new_zeros(start.shape[0], bins, cells)
+    weights = weights.scatter_add(2, low, share * (1 - (place - low)))
+    return weights.scatter_add(2, (low + 1).clamp(max=cells - 1), share * (place - low))
 
 
 def soft_nms(
@@ -72,11 +82,16 @@ def soft_nms(
     Returns:
         the indices of up to `count` boxes, and their falling scores.
     """
+    # One more box, which is never taken, leaves something to compare where there are none.
+    boxes, scores = F.pad(boxes, (0, 0, 0, 1)), F.pad(scores, (0, 1))
     overlaps = pairwise_iou(Boxes(boxes), Boxes(boxes))
-    decays = ((-overlaps.square() / sigma).exp() * (overlaps <= threshold)).fill_diagonal_(0)
-    taken = torch.empty(min(count, len(scores)), dtype=torch.long, device=scores.device)
-    lowered = scores.new_empty(len(taken))
-    for place in range(len(taken)):
-        lowered[place], taken[place] = scores.max(0)
-        scores = scores * decays[taken[place : place + 1]][0]
+    others = ~torch.eye(scores.shape[0], dtype=torch.bool, device=scores.device)
+    decays = (-overlaps.square() / sigma).exp() * ((overlaps <= threshold) & others)
+
+    def take_best(scores: Tensor, taken: Tensor, lowered: Tensor) -> tuple[Tensor, ...]:
+        score, best = scores.max(0, keepdim=True)
+        return scores * decays[best][0], torch.cat([taken, best]), torch.cat([lowered, score])
+
+    start = scores, scores[:0].long(), scores[:0]
+    _, taken, lowered = while_loop(lambda scores, *_: scores.max() > 0, take_best, start, count)
     return taken[lowered > 0], lowered[lowered > 0]

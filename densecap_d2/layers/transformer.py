@@ -1,10 +1,13 @@
 """Provides the Transformer's layers (ETDC, Eq. 1 to 3; Vaswani et al. 2017)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..errors import InputError
-from .kernels import Linear, attention, linear
+from .kernels import attention
 
 
 class _SlicedLinear(nn.Linear):
@@ -24,8 +27,8 @@ class MultiHeadAttention(nn.Module):
             raise InputError(f"A width of {width} cannot be split into {heads} attention heads.")
         self.width = width
         self.heads = heads
-        self.qkv = (_SlicedLinear if cross else Linear)(width, 3 * width)
-        self.out = Linear(width, width)
+        self.qkv = (_SlicedLinear if cross else nn.Linear)(width, 3 * width)
+        self.out = nn.Linear(width, width)
         # PyTorch's default would pass on a third of the signal, and the image is learned late.
         for projection in (self.qkv, self.out):
             nn.init.normal_(projection.weight, std=width**-0.5)
@@ -41,12 +44,12 @@ class MultiHeadAttention(nn.Module):
     def queries(self, tokens: Tensor) -> Tensor:
         """Return the queries alone."""
         rows = slice(None, self.width)
-        return self._split(linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))[0]
+        return self._split(F.linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))[0]
 
     def keys_and_values(self, tokens: Tensor) -> tuple[Tensor, ...]:
         """Return the keys and values alone."""
         rows = slice(self.width, None)
-        return self._split(linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))
+        return self._split(F.linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))
 
     def attend(
         self,
@@ -66,33 +69,27 @@ class MultiHeadAttention(nn.Module):
         return self.out(attended.transpose(1, 2).flatten(2))
 
     def _split(self, projected: Tensor) -> tuple[Tensor, ...]:
-        parts = projected.shape[-1] // self.width
-        return projected.unflatten(2, (parts, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        parts = projected.chunk(int(projected.shape[2]) // self.width, dim=2)
+        return tuple(x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in parts)
 
 
 class KeyValueCache:
-    """Holds the keys and values of the words written so far, in memory that is set aside once."""
+    """Holds the keys and values (N, heads, words, D / heads) of the words written so far."""
 
-    def __init__(self, max_length: int) -> None:
-        self._max_length = max_length
-        self._length = 0
-        self._stored: Tensor
+    def __init__(self, max_length: int = 0, *, past: Sequence[Tensor] = ()) -> None:
+        """Begin with the keys and values `past`, if any. It grows, so `max_length` is not used."""
+        self.past = past
 
     def append(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Add one word's (N, heads, 1, D / heads), and return those of all words."""
-        if self._length == 0:
-            count, heads, _, width = keys.shape
-            self._stored = keys.new_empty(2, count, heads, self._max_length, width)
-        self._stored[0, :, :, self._length] = keys[:, :, 0]
-        self._stored[1, :, :, self._length] = values[:, :, 0]
-        self._length += 1
-        written = self._stored[:, :, :, : self._length]
-        return written[0], written[1]
+        """Add one word's keys and values, and return those of all words."""
+        if self.past:
+            keys, values = torch.cat([self.past[0], keys], 2), torch.cat([self.past[1], values], 2)
+        self.past = keys, values
+        return keys, values
 
     def reorder(self, parents: Tensor) -> None:
         """Make row i continue what was row `parents[i]`."""
-        written = self._stored[:, :, :, : self._length]
-        written.copy_(written[:, parents])
+        self.past = [part[parents] for part in self.past]
 
 
 class AddAndNorm(nn.Module):
@@ -112,7 +109,7 @@ class FeedForward(nn.Sequential):
 
     def __init__(self, width: int, hidden_width: int) -> None:
         super().__init__(
-            Linear(width, hidden_width), nn.ReLU(inplace=True), Linear(hidden_width, width)
+            nn.Linear(width, hidden_width), nn.ReLU(inplace=True), nn.Linear(hidden_width, width)
         )
 
 

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import InputError
-from ..layers import linear
 from ..storage.weights_file import tensor_to_text, text_to_tensor
 from ..text import END, FIRST_WORD, PAD, START, Vocabulary
 
@@ -66,7 +65,7 @@ class WordEmbedding(nn.Module):
         """Map states (..., D) to the scores of all tokens (..., V)."""
         if self.output is not None:
             return self.output(states)
-        return linear(states, self.weight[: len(self.vocabulary)])
+        return F.linear(states, self.weight[: len(self.vocabulary)])
 
     def untie(self) -> None:
         """Score words by a layer of their own from now on, which can be quantised."""

@@ -2,9 +2,11 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from ..layers import while_loop
 from ..text import END, PAD, START
-from .decoding import Decoding, Hypotheses, all_ended, forbid_repeats, next_log_probabilities
+from .decoding import Decoding, Hypotheses, next_log_probabilities
 
 
 def beam_search(
@@ -45,24 +47,31 @@ def beam_hypotheses(
             do in the result.
         once: (V,), true for the words that a caption may not repeat.
     """
-    written = torch.full((count * beams, max_words), PAD, device=device)
-    tokens = torch.full((count * beams,), START, device=device)
-    live = torch.ones(count * beams, dtype=torch.bool, device=device)
-    total = torch.full((count, beams), -float("inf"), device=device)
-    total[:, 0] = 0  # the hypotheses start alike, and only one of them may branch
     first_row = torch.arange(count, device=device) * beams
-    for position in range(max_words):
-        if all_ended(live, position):
-            break
-        gain = next_log_probabilities(decoding, tokens, live, first=position == 0)
-        gain = forbid_repeats(gain, written, once)
-        size = gain.shape[1]
+
+    def step(live: Tensor, written: Tensor, total: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        decoding.state = state
+        rows, scores = next_log_probabilities(decoding, written, live, once)
+        size = int(scores.shape[1])
+        # An ended caption takes `PAD` at no cost, and nothing else.
+        ended = torch.where(torch.arange(size, device=device) == PAD, 0.0, -float("inf"))
+        places = torch.zeros_like(written[:, 0]).scatter(
+            0, rows, torch.ones_like(rows).cumsum(0) - 1
+        )
+        gain = torch.where(live[:, None], scores[places], ended)
         total, chosen = (total.view(-1, 1) + gain).view(count, beams * size).topk(beams)
         parents = (first_row[:, None] + chosen // size).flatten()
         tokens = (chosen % size).flatten()
         decoding.reorder(parents)
-        written = written[parents]
-        written[:, position] = tokens
+        written = torch.cat([written[parents], tokens[:, None]], dim=1)
         live = live[parents] & (tokens != END) & total.flatten().isfinite()
+        return live, written, total, *decoding.state
+
+    written = torch.full((count * beams, 1), START, dtype=torch.long, device=device)
+    # The hypotheses start alike, and only one of them may branch.
+    total = F.pad(torch.zeros(count, 1, device=device), (0, beams - 1), value=-float("inf"))
+    start = [written[:, 0] == START, written, total, *decoding.state]
+    _, written, total, *_ = while_loop(lambda live, *_: live.any(), step, start, max_words)
+    written = F.pad(written, (0, max_words), value=PAD)[:, 1 : max_words + 1]
     rows = (first_row[:, None] + torch.arange(beams, device=device) * total.isfinite()).flatten()
     return Hypotheses(written[rows], (total.flatten() / (written != PAD).sum(1))[rows])

@@ -1,16 +1,23 @@
 """Defines what a search asks of a model, and the rules that every search keeps."""
 
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
-from ..layers import log_softmax_
 from ..text import END, PAD, START, UNKNOWN
 
 
 class Decoding(Protocol):
-    """Holds N captions in the course of being written."""
+    """Holds N captions in the course of being written.
+
+    Attributes:
+        state: the tensors that `advance` replaces, which an exported loop has to carry.
+    """
+
+    state: Sequence[Tensor]
 
     def advance(self, tokens: Tensor) -> Tensor:
         """Read each caption's latest token (N,), `PAD` once it has ended; return states (N, D)."""
@@ -35,36 +42,33 @@ class Hypotheses(NamedTuple):
 
 
 def next_log_probabilities(
-    decoding: Decoding, tokens: Tensor, live: Tensor, *, first: bool
-) -> Tensor:
-    """Return the next token's log-probabilities (N, V), minus infinity where it may not follow.
+    decoding: Decoding, written: Tensor, live: Tensor, once: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Read the latest tokens, and score those that may follow.
 
-    An ended caption takes `PAD` at no cost. Forbidden tokens keep their share of the softmax: a
-    region that the model would rather call unknown should not get a confident second choice.
+    Forbidden tokens keep their share of the softmax: a region that the model would rather call
+    unknown should not get a confident second choice.
+
+    Args:
+        written: (N, L), `START` and the tokens so far.
+        live: (N,), false for a caption that has ended.
+        once: (V,), true for the words that a caption may not repeat.
+
+    Returns:
+        n rows, among which are all live ones; and their log-probabilities (n, V), which are minus
+        infinity for a forbidden token.
     """
-    states = decoding.advance(tokens)
-    if states.is_cpu and not live.all():
+    states = decoding.advance(written[:, -1])
+    if states.is_cpu and not torch.compiler.is_compiling():
         # Picking the live rows saves most of the projection, but would make a GPU wait.
-        of_live = log_softmax_(decoding.logits(states[live]))
-        scores = of_live.new_full((len(tokens), of_live.shape[1]), -inf)
-        scores[live] = of_live
+        rows = live.nonzero()[:, 0]
     else:
-        scores = log_softmax_(decoding.logits(states))
-        if not states.is_cpu:
-            scores.masked_fill_(~live[:, None], -inf)
-    for forbidden in (START, UNKNOWN, END) if first else (START, UNKNOWN):
-        scores[:, forbidden] = -inf
-    scores[:, PAD].masked_fill_(live, -inf).masked_fill_(~live, 0)
-    return scores
-
-
-def forbid_repeats(scores: Tensor, written: Tensor, once: Tensor | None) -> Tensor:
-    """Forbid in `scores` (N, V) the tokens of `written` (N, L) that stand only `once` (V,)."""
-    if once is None:
-        return scores
-    return scores.scatter(1, written, scores.gather(1, written).masked_fill(once[written], -inf))
-
-
-def all_ended(live: Tensor, position: int) -> bool:
-    """Return whether to stop early. Asking stalls a GPU, so it is asked at every fourth word."""
-    return (live.is_cpu or position % 4 == 3) and not live.any()
+        rows = torch.arange(live.shape[0], device=live.device)
+    written = written[rows]
+    latest = written[:, -1:]
+    forbidden = [torch.full_like(latest, token) for token in (PAD, START, UNKNOWN)]
+    forbidden.append(torch.where(latest == START, END, PAD))  # No caption is empty.
+    if once is not None:
+        forbidden.append(torch.where(once[written], written, PAD))
+    scores = decoding.logits(states[rows]).float().log_softmax(1)
+    return rows, scores.scatter_(1, torch.cat(forbidden, dim=1), -inf)

@@ -1,12 +1,15 @@
 """Implements the searches that follow a single hypothesis."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from ..layers import while_loop
 from ..text import END, PAD, START, UNKNOWN
-from .decoding import Decoding, Hypotheses, all_ended, forbid_repeats, next_log_probabilities
+from .decoding import Decoding, Hypotheses, next_log_probabilities
 
 
 def greedy_search(
@@ -44,8 +47,33 @@ def log_likelihoods(logits: Tensor, tokens: Tensor) -> Tensor:
 
 
 def _likeliest(scores: Tensor) -> Tensor:
-    # NumPy's is vectorised, and takes a tenth of the time of PyTorch's.
-    return torch.tensor(scores.numpy(force=True).argmax(1)) if scores.is_cpu else scores.argmax(1)
+    return scores.argmax(1)
+
+
+def write_word(
+    decoding: Decoding,
+    choose: Callable[[Tensor], Tensor],
+    once: Tensor | None,
+    live: Tensor,
+    written: Tensor,
+    total: Tensor,
+    *state: Tensor,
+) -> tuple[Tensor, ...]:
+    """Take one step of a search, and return the new values of the arguments from `live` on.
+
+    Args:
+        choose: maps log-probabilities (n, V) to tokens (n,).
+        live, written, once: as for `next_log_probabilities`.
+        total: (N,), the sum of each caption's log-probabilities.
+        state: that of the decoding.
+    """
+    decoding.state = state
+    rows, scores = next_log_probabilities(decoding, written, live, once)
+    chosen = choose(scores)
+    gain = torch.zeros_like(total).scatter(0, rows, scores.gather(1, chosen[:, None])[:, 0])
+    tokens = torch.where(live, written[:, 0].scatter(0, rows, chosen), PAD)
+    written = torch.cat([written, tokens[:, None]], dim=1)
+    return live & (tokens != END), written, total + torch.where(live, gain, 0.0), *decoding.state
 
 
 def _write(
@@ -56,15 +84,10 @@ def _write(
     choose: Callable[[Tensor], Tensor],
     once: Tensor | None = None,
 ) -> Hypotheses:
-    written = torch.full((count, max_words), PAD, device=device)
-    tokens = torch.full((count,), START, device=device)
-    live = torch.ones(count, dtype=torch.bool, device=device)
     total = torch.zeros(count, device=device)
-    for position in range(max_words):
-        if all_ended(live, position):
-            break
-        scores = next_log_probabilities(decoding, tokens, live, first=position == 0)
-        written[:, position] = tokens = choose(forbid_repeats(scores, written, once))
-        total += scores.gather(1, tokens[:, None])[:, 0]
-        live = live & (tokens != END)
+    written = torch.full((count, 1), START, dtype=torch.long, device=device)
+    start = [total == 0, written, total, *decoding.state]
+    step = partial(write_word, decoding, choose, once)
+    _, written, total, *_ = while_loop(lambda live, *_: live.any(), step, start, max_words)
+    written = F.pad(written, (0, max_words), value=PAD)[:, 1 : max_words + 1].contiguous()
     return Hypotheses(written, total / (written != PAD).sum(1))

@@ -1,6 +1,7 @@
 """Knows as much of English as it takes to tell what a short phrase is about."""
 
 import re
+from typing import NamedTuple
 
 ARTICLES = ("a", "an", "the", "two", "three")
 _LINKS = {
@@ -11,17 +12,41 @@ _LINKS = {
 SMALL_WORDS = {*ARTICLES, *_LINKS, "his", "her", "its"}
 _NOUNS_IN_ING = "building|ceiling|painting|railing|awning|clothing|ring|wing|king|living|dining"
 _VERB = re.compile(rf"(?!({_NOUNS_IN_ING})$)\w+ing|parked|covered|filled|made|mounted|lined|wears")
-_PORTIONS = re.compile(
-    r"^(\w+ )*?(group|herd|bunch|pair|slice|piece|row|pile|stack|set|patch|couple|body) of "
-)
+_PORTION_NOUNS = "group|herd|bunch|pair|slice|piece|row|pile|stack|set|patch|couple|body"
+_PORTIONS = re.compile(rf"^(\w+ )*?({_PORTION_NOUNS}) of ")
+
+
+class WordRoles(NamedTuple):
+    """Holds all that `subject_of` asks of one word."""
+
+    is_plain: bool
+    is_portion: bool
+    is_of: bool
+    is_article: bool
+    ends_subject: bool
+
+    @classmethod
+    def of(cls, word: str) -> "WordRoles":
+        """Return the roles of a word."""
+        return cls(
+            is_plain=bool(re.fullmatch(r"\w+", word)),
+            is_portion=word in _PORTION_NOUNS.split("|"),
+            is_of=word == "of",
+            is_article=word in ARTICLES,
+            ends_subject=_ends_subject(word),
+        )
 
 
 def subject_of(phrase: str) -> str:
     """Return the noun that a phrase is about: "cows" for "a herd of brown cows in a field"."""
     words = _PORTIONS.sub("", phrase).split()
     for index, word in enumerate(words[1:], 1):
-        ends_subject = word in _LINKS or _VERB.fullmatch(word)
-        # In "a red and white bus" and "a parked car", the noun is still to come.
-        if ends_subject and word != "and" and words[index - 1] not in ARTICLES:
+        # In "a parked car", the noun is still to come.
+        if _ends_subject(word) and words[index - 1] not in ARTICLES:
             return words[index - 1]
     return words[-1] if words else ""
+
+
+def _ends_subject(word: str) -> bool:
+    # In "a red and white bus", the noun is still to come.
+    return word != "and" and (word in _LINKS or bool(_VERB.fullmatch(word)))

@@ -73,7 +73,7 @@ def test_paths_arrays_and_pil_images_give_what_default_predictor_does(demo_run, 
 
 @pytest.mark.parametrize("cheap", ["int8", "bfloat16"])
 def test_less_precision_changes_the_results_a_little(cheap, demo_run, scenes_folder, monkeypatch):
-    monkeypatch.setattr(precision, "_MIN_WEIGHTS", 1000)
+    monkeypatch.setattr(precision, "MIN_QUANTIZED_WEIGHTS", 1000)
     path, boxes = scenes_folder / "0.png", [[10 * n, 8 * n, 30, 30] for n in range(10)]
     scores = [
         [
@@ -85,6 +85,16 @@ def test_less_precision_changes_the_results_a_little(cheap, demo_run, scenes_fol
     assert 0 < np.median(np.abs(np.subtract(*scores))) < 0.02
     with pytest.raises(DenseCapError, match="float16"):
         CaptionPredictor(demo_run[0], precision="float16")
+
+
+@pytest.mark.parametrize("cheap", ["int8", "bfloat16"])
+def test_in_less_precision_results_do_not_depend_on_the_batch(
+    cheap, demo_run, scenes_folder, monkeypatch
+):
+    monkeypatch.setattr(precision, "MIN_QUANTIZED_WEIGHTS", 1000)
+    paths = [scenes_folder / f"{index}.png" for index in range(4)]
+    predictor = CaptionPredictor(demo_run[0], device="cpu", precision=cheap, batch_size=4)
+    assert list(predictor.each(paths)) == list(map(predictor, paths))
 
 
 def test_a_folder_gives_distinct_ids_and_a_bad_file_is_named_and_skipped(predict, photos, capsys):

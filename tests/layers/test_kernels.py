@@ -4,19 +4,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.profiler import profile
 
-from densecap_d2.layers import Conv2d, Linear, log_softmax_
+from densecap_d2.layers import Conv2d
 from densecap_d2.layers.kernels import attention
-
-
-@pytest.mark.parametrize("shape", [(5, 512), (5, 1, 512), (3, 2, 512), (512,), (0, 2, 512)])
-@pytest.mark.parametrize("bias", [True, False])
-def test_a_linear_layer_gives_pytorchs_values_by_another_kernel(shape, bias):
-    layer, rows = Linear(512, 256, bias=bias), torch.randn(*shape, 2)[..., 0]
-    with torch.no_grad(), profile(acc_events=True) as ran:
-        found = layer(rows)
-    torch.testing.assert_close(found, nn.Linear.forward(layer, rows))
-    assert any("pointwise" in event.name for event in ran.events()) == (rows.numel() > 0)
-    assert layer(rows).requires_grad
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -46,13 +35,6 @@ def test_attention_over_few_pairs_gives_pytorchs_values(asking, asked, hidden):
     plain = F.scaled_dot_product_attention(queries, keys, values, mask, 0, hidden == "causal")
     torch.testing.assert_close(found, plain)
     assert any("dot_product" in event.name for event in ran.events()) == (asking == 5)
-
-
-@pytest.mark.parametrize("shape", [(100, 10629), (7, 3, 50), (1, 1), (0, 9)])
-def test_a_log_softmax_in_place_gives_pytorchs_values(shape, two_threads):
-    logits = 9 * torch.randn(shape)
-    assert log_softmax_(logits.clone()).equal(logits.log_softmax(-1))
-    assert log_softmax_(logits.requires_grad_()).requires_grad
 
 
 @pytest.fixture

@@ -1,11 +1,14 @@
+from functools import partial
+
 import pytest
 import torch
 
-from densecap_d2.modeling.etdc.decoder import CachedDecoding
+from densecap_d2.modeling.etdc.decoder import CachedDecoding, EncodedRegions
 from densecap_d2.modeling.etdc.tcm import Neighbourhood
 from densecap_d2.modeling.word_embedding import shift_right
 from densecap_d2.search import beam_search
-from densecap_d2.text import END, FIRST_WORD, PAD
+from densecap_d2.search.single import write_word
+from densecap_d2.text import END, FIRST_WORD, PAD, START
 
 from ..helpers import WORDS, random_boxes, tiny_model
 from . import literal
@@ -65,7 +68,7 @@ def test_the_caption_loss_is_the_mean_cross_entropy_of_words_and_ends():
 def test_cached_decoding_equals_teacher_forcing(tcm):
     head, _, regions = make(tcm)
     words = shift_right(random_words(5))
-    decoding = CachedDecoding(head.decoder, regions, 5)
+    decoding = CachedDecoding(head.decoder, regions)
     stepped = torch.stack([decoding.advance(column) for column in words.T], dim=1)
     torch.testing.assert_close(stepped, head.decoder(words, regions))
 
@@ -91,9 +94,32 @@ def test_beam_1_equals_greedy(tcm):
     head, _, regions = make(tcm)
     greedy = head.search(regions)
     beside = head.decoder.fix_neighbours(shift_right(greedy.tokens), regions)
-    decoding = CachedDecoding(head.decoder, beside, head.max_words)
+    decoding = CachedDecoding(head.decoder, beside)
     beam = beam_search(decoding, 5, beams=1, max_words=head.max_words, device=torch.device("cpu"))
     torch.testing.assert_close(beam, greedy)
+
+
+def test_torch_compile_traces_a_decoding_step_with_no_graph_break():
+    head, _, regions = make(True)
+    decoding = CachedDecoding(head.decoder, regions)
+    once = torch.ones(len(head.vocabulary), dtype=torch.bool)
+    step = partial(write_word, decoding, lambda scores: scores.argmax(1), once)
+    state = step(torch.arange(5) != 1, torch.full((5, 1), START), torch.zeros(5), *decoding.state)
+    compiled = torch.compile(step, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(*state), step(*state))
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_away_from_the_cpu_only_every_fourth_word_asks_for_a_value(beams, monkeypatch):
+    """A tensor on "meta" has no values, so whatever would make a GPU wait raises."""
+    head, _, regions = make(True)
+    neighbourhood = Neighbourhood(*(x.to("meta") for x in vars(regions.neighbourhood).values()))
+    visual = [tuple(x.to("meta") for x in pair) for pair in regions.visual]
+    head.to("meta")
+    head.max_words, head.beam_size, head.distinct_words, asked = 9, beams, True, []
+    monkeypatch.setattr(torch.Tensor, "__bool__", lambda x: asked.append(x) or True)
+    assert head.search(EncodedRegions(visual, None, neighbourhood)).tokens.shape == (5, 9)
+    assert len(asked) == 2 * beams  # With TCM, a greedy pass comes before the beams.
 
 
 def test_a_hypothesis_reads_neither_its_siblings_nor_its_own_greedy_caption():
@@ -131,7 +157,7 @@ def test_a_neighbours_words_change_a_caption_with_tcm_and_not_without(tcm):
             weight *= 4
 
     def written_beside(neighbour):
-        decoding = CachedDecoding(head.decoder, regions, 6)
+        decoding = CachedDecoding(head.decoder, regions)
         tokens, written = shift_right(random_words(5))[:, 0], []
         for word in neighbour:
             tokens = decoding.logits(decoding.advance(tokens)).argmax(1)

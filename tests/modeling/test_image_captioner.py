@@ -42,7 +42,7 @@ def test_the_decoder_equals_the_equations_and_step_by_step_decoding_equals_both(
 
     stages = torch.tensor([0, 1, 2, 2, 0, 1])
     for chosen, wanted in ((stages, found[stages, range(6)]), (None, found[2])):
-        decoding = StackedDecoding(decoder, decoder.prepare(cells), chosen)
+        decoding = StackedDecoding(decoder, decoder.prepare(cells), chosen, beams=3)
         steps = torch.stack([decoding.advance(word) for word in tokens.T], dim=1)
         torch.testing.assert_close(steps, wanted)
 
@@ -50,7 +50,7 @@ def test_the_decoder_equals_the_equations_and_step_by_step_decoding_equals_both(
 def test_a_reordered_hypothesis_goes_on_from_its_parent():
     decoder = tiny_model(name=ACN).decoder
     visual = decoder.prepare(torch.randn(1, 5, 8))
-    decoding = StackedDecoding(decoder, visual)
+    decoding = StackedDecoding(decoder, visual, beams=3)
     decoding.advance(torch.tensor([4, 5, 6]))
     decoding.reorder(torch.tensor([2, 2, 0]))
     expected, _ = decoder(torch.tensor([[6, 7], [6, 8], [4, 9]]), visual)

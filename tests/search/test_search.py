@@ -23,6 +23,8 @@ SEEDS = st.integers(0, 10**6)
 class RandomLanguage:
     """Scores that depend on the caption's number and on all that it has read."""
 
+    state = ()
+
     def __init__(self, seed, count, beams=1, words=3, favoured=()):
         self.histories = [(seed, row // beams) for row in range(count * beams)]
         self.size = FIRST_WORD + words

@@ -9,16 +9,20 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
-
-from densecap_d2.layers import linear
+from torch.nn import functional as F
 
 Figures = dict[str, Any]
+
+_SIDE = 2048
 
 
 def now() -> float:
@@ -60,10 +64,26 @@ def stage_shares(work: Callable[[], object], stages: Mapping[str, tuple[object, 
 
 
 def matrix_product_rate(device: str, repeats: int) -> float:
-    """Return the floating-point operations a second, by the faster of BLAS and oneDNN."""
-    matrix = torch.randn(2048, 2048, device=device)
-    kernels = (lambda: matrix @ matrix, torch.no_grad()(lambda: linear(matrix, matrix)))
-    return 2 * 2048**3 / min(median_seconds(kernel, repeats) for kernel in kernels)
+    """Return the floating-point operations a second, by the fastest library that is installed."""
+    matrix = torch.randn(_SIDE, _SIDE, device=device)
+    maps = matrix[None, None].permute(0, 3, 1, 2)  # oneDNN computes a convolution.
+    kernels = [lambda: matrix @ matrix, lambda: F.conv2d(maps, matrix[:, :, None, None])]
+    if matrix.is_cpu and find_spec("onnx") and find_spec("onnxruntime"):
+        kernels.append(_onnx_product(matrix.numpy()))
+    return 2 * _SIDE**3 / min(median_seconds(kernel, repeats) for kernel in kernels)
+
+
+def _onnx_product(matrix: np.ndarray) -> Callable[[], Any]:
+    import onnx
+
+    from densecap_d2.engine.inference.onnx.runtime import open_session
+
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]>'
+        "product (float[N, N] x) => (float[N, N] y) { y = MatMul(x, weight) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(matrix, "weight"))
+    return partial(open_session(model.SerializeToString()).run, None, {"x": matrix})
 
 
 def peak_mib() -> float:

@@ -3,7 +3,7 @@
 import argparse
 import json
 import tempfile
-import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from torchvision.ops import deform_conv2d
 from densecap_d2 import CaptionTrainer
 from densecap_d2.cli.common import config_from
 from densecap_d2.data import CaptionMapper
-from densecap_d2.engine.devices import fit_to_machine, set_precision
+from densecap_d2.engine.devices import device_for, fit_to_machine, set_precision
 from densecap_d2.errors import InputError
 from densecap_d2.layers import DeformableConv, tune_for_cpu
 from densecap_d2.modeling import Captioner, DenseCaptioner, ETDCCaptionHead, ImageCaptioner, Regions
@@ -48,21 +48,23 @@ def inference(args: argparse.Namespace) -> Figures:
     cfg = _config(args)
     model = _model(cfg).eval()
     image = CaptionMapper(cfg, is_train=False).map_pixels({}, _photo(HEIGHT, WIDTH))
-    precision = set_precision(model, args.precision)
+    device_for(args.runtime, args.device)
+    precision = set_precision(model, args.precision if args.runtime == "torch" else "float32")
 
     def work() -> None:
         with torch.no_grad(), precision():
             model([image])
 
-    seconds = median_seconds(work, args.repeats)
-    figures = {"seconds_per_image": seconds, "peak_mib": peak_mib()} | _work_done(model, image)
-    figures |= stage_shares(work, _stages(model))
+    if args.runtime == "onnx":
+        figures = _inference_in_onnx(model, cfg, args)
+    else:
+        figures = {"seconds_per_image": median_seconds(work, args.repeats), "peak_mib": peak_mib()}
+        figures |= _work_done(model, image) | stage_shares(work, _stages(model))
     if args.precision != "float32":
         return figures
-    # The counter does not know oneDNN's matrix product, and switching that off warns about GPUs.
-    quiet, plain = warnings.catch_warnings(action="ignore"), torch.backends.mkldnn.flags(False)
-    with quiet, plain, FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False) as counter:
         work()
+    seconds = figures["seconds_per_image"]
     operations, rate = counter.get_total_flops(), matrix_product_rate(args.device, args.repeats)
     return figures | {
         "gflop": operations / 1e9,
@@ -169,17 +171,38 @@ class _Uncached:
     def __init__(self, decoder: Decoder, regions: EncodedRegions) -> None:
         self._decoder = decoder
         self._regions = regions
-        self._read: list[Tensor] = []
+        self.state: Sequence[Tensor] = []
 
     def advance(self, tokens: Tensor) -> Tensor:
-        self._read.append(tokens)
-        return self._decoder(torch.stack(self._read, dim=1), self._regions)[:, -1]
+        self.state = [*self.state, tokens]
+        return self._decoder(torch.stack(self.state, dim=1), self._regions)[:, -1]
 
     def logits(self, states: Tensor) -> Tensor:
         return self._decoder.embedding.logits(states)
 
     def reorder(self, parents: Tensor) -> None:
-        self._read = [tokens[parents] for tokens in self._read]
+        self.state = [tokens[parents] for tokens in self.state]
+
+
+def _inference_in_onnx(model: Captioner, cfg: CfgNode, args: argparse.Namespace) -> Figures:
+    from densecap_d2.engine.inference.onnx.export import to_onnx
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        path.write_bytes(to_onnx(model, cfg, args.precision))
+        return in_new_process(_run_onnx, path, args.threads, args.repeats)
+
+
+def _run_onnx(path: Path, threads: int, repeats: int) -> Figures:
+    """Time an exported model, whose work includes resizing, and count what it wrote."""
+    from densecap_d2.engine.inference.onnx.runtime import OnnxCaptioner
+
+    torch.set_num_threads(threads)
+    captioner, pixels = OnnxCaptioner(path), _photo(HEIGHT, WIDTH)
+    seconds = median_seconds(lambda: captioner(pixels), repeats)
+    captions = [region["caption"] for region in captioner(pixels)]
+    done = {"regions": len(captions), "words": len(" ".join(captions).split())}
+    return {"seconds_per_image": seconds, "peak_mib": peak_mib()} | done
 
 
 def _config(args: argparse.Namespace) -> CfgNode:

@@ -6,8 +6,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -17,11 +19,14 @@ from torch.nn import functional as F
 
 from densecap_d2 import CaptionPredictor, RegionIndex
 from densecap_d2.data import load_dataset
+from densecap_d2.data.formats.predictions import parse_prediction
 from densecap_d2.engine.checkpoints import load_model, model_config, model_digest
 from densecap_d2.engine.inference.phrase_search import PhraseSearch
+from densecap_d2.engine.inference.predictor import Results
 from densecap_d2.engine.inference.vector_search import VectorSearch
 from densecap_d2.errors import InputError
 from densecap_d2.evaluation import true_images
+from densecap_d2.metrics import Meteor, Prediction, TrueImage, match_predictions, paired_bootstrap
 from densecap_d2.metrics.boxes import iou
 from densecap_d2.modeling import IndexedRegions, PhraseMemory
 from densecap_d2.storage.files import stamp
@@ -32,29 +37,67 @@ from .measure import Figures, in_new_process, median_seconds, now, peak_mib
 _PHOTOGRAPHS = 20
 _QUERY = "a red helmet"
 _FOUND_IOU = 0.5
+_BEST = 10
 
 
 def predict(args: argparse.Namespace) -> Figures:
     """Time the command on one photograph from start to end, and then each further photograph."""
     paths = [record["file_name"] for record in load_dataset(args.dataset)]
     command = [sys.executable, "-m", "densecap_d2", "predict", paths[0]]
-    command += ["--model", args.model, "--device", args.device, "--output"]
+    command += ["--model", args.model, "--device", args.device]
+    command += ["--runtime", args.runtime, "--precision", args.precision, "--output"]
     environment = os.environ | {"OMP_NUM_THREADS": str(args.threads)}
 
     def run_command() -> None:
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run([*command, folder], env=environment, capture_output=True, check=True)
 
-    predictor, photographs = (
-        CaptionPredictor(args.model, device=args.device),
-        itertools.cycle(paths),
-    )
+    predictor, photographs = _predictor(args), itertools.cycle(paths)
     return {
         "seconds_to_first_result": median_seconds(run_command, args.repeats),
         "seconds_per_photograph": median_seconds(
             lambda: predictor(next(photographs)), _PHOTOGRAPHS
         ),
         "peak_mib": peak_mib(),
+    }
+
+
+def agreement(args: argparse.Namespace) -> Figures:
+    """Compare a runtime and a precision with PyTorch in float32, on the same photographs.
+
+    A region of PyTorch's ten best agrees if one of the other's ten best has its caption, and a box
+    within a pixel of its own.
+    """
+    records = load_dataset(args.dataset, boxes=True)
+    paths = [record["file_name"] for record in itertools.islice(records, args.images)]
+    truth = true_images(records)[: args.images]
+    predictors = CaptionPredictor(args.model, device=args.device), _predictor(args)
+    results: tuple[list[Results], list[Results]] = [], []
+    seconds: tuple[list[float], list[float]] = [], []
+    for path in paths:
+        for predictor, its_results, times in zip(predictors, results, seconds, strict=True):
+            start = now()
+            its_results.append(predictor(path))
+            times.append(now() - start)
+    agreeing = [
+        any(_is_same_region(region, other) for other in others[:_BEST])
+        for regions, others in zip(*results, strict=True)
+        for region in regions[:_BEST]
+    ]
+    with Meteor() as meteor:
+        matches = [
+            match_predictions(truth, _predictions(truth, x), meteor.sentence_scores)
+            for x in results
+        ]
+    ours, reference, change = paired_bootstrap(*reversed(matches))
+    return {
+        "images": len(paths),
+        "percent_of_ten_best_that_agree": 100 * float(np.mean(agreeing)),
+        "mAP": ours[0],
+        "mAP_in_pytorch": reference[0],
+        "change_in_mAP_with_interval": [round(value, 3) for value in change],
+        "seconds_per_photograph": float(np.median(seconds[1])),
+        "seconds_per_photograph_in_pytorch": float(np.median(seconds[0])),
     }
 
 
@@ -127,6 +170,24 @@ def _query_index(args: argparse.Namespace, folder: str) -> Figures:
         "unreadable_images": len(regions.failures),
         "peak_mib": peak_mib(),
     }
+
+
+def _predictor(args: argparse.Namespace) -> CaptionPredictor:
+    options = {"device": args.device, "runtime": args.runtime, "precision": args.precision}
+    return CaptionPredictor(args.model, **options)
+
+
+def _is_same_region(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    close = np.allclose(first["bbox"], second["bbox"], rtol=0, atol=1)
+    return close and first["caption"] == second["caption"]
+
+
+def _predictions(truth: Sequence[TrueImage], results: Sequence[Results]) -> list[Prediction]:
+    return [
+        parse_prediction(region | {"image_id": image.image_id})
+        for image, regions in zip(truth, results, strict=True)
+        for region in regions
+    ]
 
 
 def _finds(box: ArrayLike, true: np.ndarray) -> bool:

@@ -53,11 +53,12 @@ def caption_files(
     top_k: int | None = None,
     precision: str = "float32",
     batch_size: int = 4,
+    runtime: str = "torch",
 ) -> int:
     """Bring a folder's `predictions.json`, `report.html` and pictures up to date with the sources.
 
     Only what is new or changed is captioned. Nothing is deleted before all else is written, so an
-    interruption or an error leaves at least what there was. The last four arguments are those of
+    interruption or an error leaves at least what there was. The last five arguments are those of
     `CaptionPredictor`.
 
     Args:
@@ -70,7 +71,7 @@ def caption_files(
         How many files could not be read.
     """
     options: dict[str, Any] = {"threshold": threshold, "top_k": top_k, "precision": precision}
-    predictor = CaptionPredictor(cfg, batch_size=batch_size, **options)
+    predictor = CaptionPredictor(cfg, batch_size=batch_size, runtime=runtime, **options)
     output, is_main = OutputFolder(folder), comm.is_main_process()
     with output.locked() if is_main else nullcontext():
         journal = Journal(output.journals / digest([predictor._digest, options, every]))

@@ -18,17 +18,26 @@ from ...storage.weights_file import write_weights
 from ..checkpoints import load_model
 
 
-def export_model(cfg: CfgNode, folder: Path, *, small: bool = False) -> None:
+def export_model(
+    cfg: CfgNode, folder: Path, *, small: bool = False, onnx: str | None = None
+) -> None:
     """Write `config.yaml` and `model.safetensors` into `folder`.
 
     Args:
         small: round the weights to float16, and leave out a frozen public trunk.
+        onnx: also write `model.onnx`, in this precision.
     """
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not an empty folder. Choose another.")
     cfg = cfg.clone()
     cfg.MODEL.DEVICE = "cpu"
     model = load_model(cfg)
+    if onnx:  # It comes first, so that a model that is refused leaves no folder.
+        from .onnx.export import to_onnx
+
+        content = to_onnx(model, cfg, onnx)
+        with write_atomically(folder / "model.onnx") as stream:
+            stream.write(content)
     tensors = {name: t for name, t in model.state_dict().items() if ".resampler." not in name}
     if small:
         _shrink(model, tensors)

@@ -18,11 +18,11 @@ from ...data import CaptionMapper, read_image
 from ...data.formats.predictions import output_records
 from ...data.media.images import ImageError, to_pixels
 from ...errors import InputError
-from ...modeling import DenseCaptioner
+from ...modeling import DenseCaptioner, captions_whole_images
 from ...storage.files import StrPath
 from ...structures.boxes import to_corners, to_xywh
 from ..checkpoints import load_model, model_config, model_digest
-from ..devices import set_precision
+from ..devices import device_for, set_precision
 
 AnyImage = StrPath | bytes | NDArray[np.uint8] | Image.Image
 AnyBoxes: TypeAlias = ArrayLike | Boxes | Instances
@@ -48,6 +48,7 @@ class CaptionPredictor:
         batch_size: int = 4,
         precision: str = "float32",
         trunk: StrPath | None = None,
+        runtime: str = "torch",
     ) -> None:
         """Load the model.
 
@@ -58,16 +59,28 @@ class CaptionPredictor:
                 the model's config asks for, which is what scoring needs.
             precision: or "bfloat16", or on a CPU "int8". They change the results a little.
             trunk: a folder with the model's public trunk, in place of downloading it.
+            runtime: or "onnx", which exports the model once and runs it with ONNX Runtime, on the
+                CPU. There is then no `model` attribute, and no "bfloat16".
         """
         if batch_size < 1 or (top_k is not None and top_k < 1):
             raise InputError("batch_size and top_k must be at least 1.")
-        self.cfg = cfg = model_config(model, device=device, trunk=trunk)
+        self.cfg = cfg = model_config(model, device=device_for(runtime, device), trunk=trunk)
         # Never fewer: through TCM, the regions that are not kept still shape the others' captions.
         cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, top_k or 0)
-        self.model = load_model(cfg)
-        self._digest = model_digest(cfg, self.model)  # It must come before int8 hides the weights.
-        self._precision = set_precision(self.model, precision)
-        self._mapper = CaptionMapper(cfg, is_train=False)
+        self._onnx = None
+        if runtime == "onnx":
+            from .onnx.cache import cached_captioner, export_digest
+
+            self._digest = export_digest(cfg, precision)
+            self._onnx = cached_captioner(cfg, precision, self._digest)
+        else:
+            self.model = load_model(cfg)
+            self._digest = model_digest(cfg, self.model)  # int8 is about to hide the weights.
+            self._precision = set_precision(self.model, precision)
+            self._mapper = CaptionMapper(cfg, is_train=False)
+        # In less precision, a CPU's rounding would depend on the other images of a batch.
+        if self._onnx or (precision != "float32" and self.model.device.type == "cpu"):
+            batch_size = 1
         self._threshold = threshold
         self._top_k = top_k
         self._batch_size = batch_size
@@ -111,9 +124,12 @@ class CaptionPredictor:
         yield from self._run_batch(batch)
 
     def _prepare(self, image: AnyImage, boxes: AnyBoxes | None) -> dict[str, Any]:
-        mapped = self._mapper.map_pixels({}, _as_pixels(image))
+        pixels = _as_pixels(image)
+        mapped: dict[str, Any] = {"image": pixels, "height": len(pixels), "width": pixels.shape[1]}
+        if not self._onnx:  # An exported model resizes for itself.
+            mapped = self._mapper.map_pixels({}, pixels)
         if boxes is not None:
-            if not isinstance(self.model, DenseCaptioner):
+            if captions_whole_images(self.cfg):
                 raise InputError("This model captions whole images, so it takes no boxes.")
             mapped["boxes"] = _as_xywh(boxes, mapped["height"], mapped["width"])
         return mapped
@@ -130,28 +146,40 @@ class CaptionPredictor:
         return [results[place] for place in range(len(batch))]
 
     def _run(self, batch: Sequence[dict[str, Any]]) -> list[Results]:
-        with self._precision():
-            return (self._caption_boxes if "boxes" in batch[0] else self._caption_images)(batch)
-
-    def _caption_images(self, batch: Sequence[dict[str, Any]]) -> list[Results]:
+        """Return the results of images that all come with boxes, or all without."""
+        corners = [_corners(x) for x in batch if "boxes" in x]
+        if self._onnx:
+            outputs = [self._onnx(batch[0]["image"], *corners)]
+        else:
+            outputs = self._run_model(batch, corners)
+        if corners:
+            return [
+                [r | {"bbox": box} for r, box in zip(records, x["boxes"].tolist(), strict=True)]
+                for records, x in zip(outputs, batch, strict=True)
+            ]
         return [
             [r for r in records if r.get("score", np.inf) >= self._threshold][: self._top_k]
-            for records in map(output_records, self.model(batch))
+            for records in outputs
         ]
 
-    def _caption_boxes(self, batch: Sequence[dict[str, Any]]) -> list[Results]:
-        assert isinstance(self.model, DenseCaptioner)
-        given = []
-        for x in batch:
-            # What lies far outside shows nothing, and pooling takes time by the box's size.
-            sides = np.array([x["width"], x["height"]] * 2)
-            corners = Boxes(torch.from_numpy(to_corners(x["boxes"]).clip(-sides, 2 * sides)))
-            given.append(Instances((x["height"], x["width"]), pred_boxes=corners))
-        outputs = map(output_records, self.model.inference(batch, given))
-        return [
-            [r | {"bbox": box} for r, box in zip(records, x["boxes"].tolist(), strict=True)]
-            for records, x in zip(outputs, batch, strict=True)
-        ]
+    def _run_model(
+        self, batch: Sequence[dict[str, Any]], corners: Sequence[NDArray[np.float64]]
+    ) -> list[Results]:
+        with self._precision():
+            if not corners:
+                return list(map(output_records, self.model(batch)))
+            assert isinstance(self.model, DenseCaptioner)
+            given = [
+                Instances((x["height"], x["width"]), pred_boxes=Boxes(torch.from_numpy(boxes)))
+                for x, boxes in zip(batch, corners, strict=True)
+            ]
+            return list(map(output_records, self.model.inference(batch, given)))
+
+
+def _corners(mapped: dict[str, Any]) -> NDArray[np.float64]:
+    # What lies far outside shows nothing, and pooling takes time by the box's size.
+    sides = np.array([mapped["width"], mapped["height"]] * 2)
+    return to_corners(mapped["boxes"]).clip(-sides, 2 * sides)
 
 
 def _as_pixels(image: AnyImage) -> NDArray[np.uint8]:

@@ -61,7 +61,7 @@ class FrozenTrunk(Backbone):
             images: (B, 3, height, width), padded.
             image_sizes: each image's height and width before padding.
         """
-        if image_sizes is None:
+        if image_sizes is None or torch.jit.is_tracing():  # An exported model takes one image.
             return dict(self.trunk(images))
         multiple = max(self.size_divisibility, 1)
         per_image = []

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...errors import InputError
-from ...layers import log_softmax_
 from ...search import Hypotheses, beam_search, greedy_search
 from ...text import FIRST_WORD, PAD, tokenize
 from ...text.english import SMALL_WORDS
@@ -162,7 +161,8 @@ class ETDCCaptionHead(CaptionHead):
             encoded = self.decoder.fix_neighbours(shift_right(own), encoded)
         targets = embedding.encode([phrase], length)[:, :length]
         logits = embedding.logits(self.decoder(shift_right(targets), encoded))
-        return log_softmax_(logits)[:, torch.arange(length, device=device), targets[0]].sum(1)
+        scores = logits.float().log_softmax(2)
+        return scores[:, torch.arange(length, device=device), targets[0]].sum(1)
 
     def distillation_loss(self, teacher: Self, regions: Regions, captions: Sequence[str]) -> Tensor:
         """Return the mean KL divergence from the teacher's distribution of each next word.
@@ -188,22 +188,20 @@ class ETDCCaptionHead(CaptionHead):
 
     def search(self, encoded: EncodedRegions) -> Hypotheses:
         """Return the best caption of each region, greedily or by a beam."""
-        count, device = len(encoded), self.decoder.embedding.weight.device
+        count, device = encoded.count, self.decoder.embedding.weight.device
         limits: dict[str, Any] = {"max_words": self.max_words, "device": device}
         if self.distinct_words:
             vocabulary = self.decoder.embedding.vocabulary
             once = [False] * FIRST_WORD + [word not in SMALL_WORDS for word in vocabulary.words]
             limits["once"] = torch.tensor(once, device=device)
 
-        def decoding() -> CachedDecoding:
-            return CachedDecoding(self.decoder, encoded, self.max_words)
-
         if self.beam_size == 1 or count == 0:
-            return greedy_search(decoding(), count, **limits)
+            return greedy_search(CachedDecoding(self.decoder, encoded), count, **limits)
         if self.decoder.has_tcm:
-            greedy = greedy_search(decoding(), count, **limits)
+            greedy = greedy_search(CachedDecoding(self.decoder, encoded), count, **limits)
             encoded = self.decoder.fix_neighbours(shift_right(greedy.tokens), encoded)
-        return beam_search(decoding(), count, beams=self.beam_size, **limits)
+        decoding = CachedDecoding(self.decoder, encoded, self.beam_size)
+        return beam_search(decoding, count, beams=self.beam_size, **limits)
 
     def _tokens(self, regions: Regions) -> tuple[Tensor, Tensor | None]:
         """Return the merged tokens and which are present, after those of the phrase memory."""

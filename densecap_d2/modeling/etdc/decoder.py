@@ -26,8 +26,10 @@ class EncodedRegions:
     neighbourhood: Neighbourhood
     fixed: Sequence[Tensor] | None = None
 
-    def __len__(self) -> int:
-        return len(self.neighbourhood.places)
+    @property
+    def count(self) -> int:
+        """Return N. Unlike `len`, it stays a variable while the model is traced."""
+        return self.neighbourhood.places.shape[0]
 
 
 class DecoderLayer(nn.Module):
@@ -68,8 +70,8 @@ class DecoderLayer(nn.Module):
     def read_image(self, y: Tensor, visual: tuple[Tensor, ...], present: Tensor | None) -> Tensor:
         """Return omega of Eq. 6 after the feed-forward network."""
         # A region's hypotheses become one longer row of queries, and so share its keys.
-        count = len(visual[0])
-        rows = y if len(y) == count else y.reshape(count, -1, y.shape[2])
+        count = visual[0].shape[0]
+        rows = y if y.shape[0] == count else y.reshape(count, -1, y.shape[2])
         mask = None if present is None else present[:, None, None]
         queries = self.cross_attention.queries(rows)
         attended = self.cross_attention.attend(queries, *visual, mask=mask)
@@ -138,17 +140,18 @@ class Decoder(nn.Module):
         tokens: Tensor,
         regions: EncodedRegions,
         caches: Sequence[KeyValueCache] | None = None,
-        start: int = 0,
         only_deltas: bool = False,
     ) -> tuple[Tensor, list[Tensor]]:
-        """Return the states of `tokens`, which begin at position `start`, and each delta."""
+        """Return the states of `tokens`, which follow the words in the caches, and each delta."""
+        start = caches[0].past[0].shape[2] if caches else 0
         stop = start + tokens.shape[1]
         words = self.embedding(tokens)
         words = self.dropout(words + sine_positions(stop, words.shape[2], words.device)[start:])
         deltas = []
         for index, layer in enumerate(self._layers):
             delta = layer.read_own_words(words, caches[index] if caches else None)
-            deltas.append(delta.expand(len(regions), -1, -1) if len(delta) == 1 else delta)
+            shared = not caches and len(delta) == 1
+            deltas.append(delta.expand(regions.count, -1, -1) if shared else delta)
             if only_deltas and len(deltas) == len(self._layers):
                 break
             fixed = regions.fixed[index][:, start:stop] if regions.fixed else None
@@ -160,20 +163,22 @@ class Decoder(nn.Module):
 class CachedDecoding:
     """Lets a search drive the decoder one word at a time."""
 
-    def __init__(self, decoder: Decoder, regions: EncodedRegions, max_words: int) -> None:
+    def __init__(self, decoder: Decoder, regions: EncodedRegions, beams: int = 1) -> None:
+        """Begin `beams` captions of each region. The `state` is each layer's keys and values."""
         self._decoder = decoder
         self._regions = regions
-        self._caches = [KeyValueCache(max_words) for _ in decoder.layers]
-        self._position = 0
+        keys = regions.visual[0][0]
+        empty = keys.new_zeros(regions.count * beams, keys.shape[1], 0, keys.shape[3])
+        self.state: Sequence[Tensor] = [empty] * (2 * len(decoder.layers))
 
     def advance(self, tokens: Tensor) -> Tensor:
-        states, _ = self._decoder.run(tokens[:, None], self._regions, self._caches, self._position)
-        self._position += 1
+        caches = [KeyValueCache(past=self.state[i : i + 2]) for i in range(0, len(self.state), 2)]
+        states, _ = self._decoder.run(tokens[:, None], self._regions, caches)
+        self.state = [part for cache in caches for part in cache.past]
         return states[:, 0]
 
     def logits(self, states: Tensor) -> Tensor:
         return self._decoder.embedding.logits(states)
 
     def reorder(self, parents: Tensor) -> None:
-        for cache in self._caches:
-            cache.reorder(parents)
+        self.state = [part[parents] for part in self.state]

@@ -55,8 +55,9 @@ class FeatureContextMerge(nn.Module):
         """Return the tokens (N, 2 + O, D), and which are present (N, 2 + O); None if all are."""
         boxes, sizes, objects = regions.boxes, regions.image_sizes, regions.objects
         maps, swapped = regions.maps[-1], regions.swapped
-        image_of = torch.repeat_interleave(torch.tensor([len(per_image) for per_image in boxes]))
-        image_of = image_of.to(maps.device)
+        image_of = torch.cat(
+            [torch.full_like(x[:, 0], index, dtype=torch.long) for index, x in enumerate(boxes)]
+        )
         if self.from_classifier:
             images = torch.stack(_given([per_image.image_feature for per_image in objects or ()]))
         else:

@@ -9,16 +9,16 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec, nms
 from detectron2.modeling import ROI_HEADS_REGISTRY, ROIHeads
-from detectron2.structures import Boxes, ImageList, Instances, pairwise_ioa
+from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
 from ...errors import InputError
 from ...layers import ImageSizes, soft_nms
 from ...structures import Captions, ObjectContext
-from ...text.english import subject_of
 from ..caption_head import CaptionHead, Regions, build_caption_head
 from ..region_embedder import RegionEmbedder
 from .dvfh import Resampler
+from .repeats import number_words, repeat_factors
 from .sampling import (
     loosen_replacements,
     overlapping_pairs,
@@ -29,9 +29,6 @@ from .second_stage import SecondStage
 
 Features = dict[str, Tensor]
 Objects = Sequence[ObjectContext] | None
-
-# A repeat is kept, since it may be one of a crowd of things that the better region holds.
-_REPEAT_FACTOR = 0.1
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -163,20 +160,29 @@ class ETDCROIHeads(ROIHeads):
 
     def rank(self, instances: Instances) -> Instances:
         """Return captioned regions by falling score, with those that repeat another marked down."""
-        instances = instances[instances.scores.argsort(descending=True, stable=True)]
-        if not self.repeat_overlap:
+        if not len(instances):
             return instances
-        inside = pairwise_ioa(instances.pred_boxes, instances.pred_boxes)
-        near = (inside.maximum(inside.T) >= self.repeat_overlap).tolist()
-        subjects = [subject_of(caption) for caption in instances.pred_captions]
-        kept: list[int] = []
-        for index, subject in enumerate(subjects):
-            if not any(near[index][better] and subjects[better] == subject for better in kept):
-                kept.append(index)
-        scores = _REPEAT_FACTOR * instances.scores
-        scores[kept] = instances.scores[kept]
+        tokens, words = number_words(list(instances.pred_captions) if self.repeat_overlap else [])
+        boxes, scores = instances.pred_boxes.tensor, instances.scores
+        order, scores = self.ranking(boxes, scores, tokens.to(scores.device), words)
+        instances = instances[order]
         instances.scores = scores
-        return instances[scores.argsort(descending=True, stable=True)]
+        return instances
+
+    def ranking(
+        self, boxes: Tensor, scores: Tensor, tokens: Tensor, words: Sequence[str]
+    ) -> tuple[Tensor, Tensor]:
+        """Return the order that `rank` gives the regions, and their scores in that order.
+
+        Args:
+            tokens: (R, L), the captions in the `Vocabulary` of `words`.
+        """
+        order = scores.argsort(descending=True, stable=True)
+        if self.repeat_overlap:
+            factors = repeat_factors(boxes[order], tokens[order], words, self.repeat_overlap)
+            scores = scores.scatter(0, order, scores[order] * factors)
+            order = order[scores[order].argsort(descending=True, stable=True)]
+        return order, scores[order]
 
     def regions_of(
         self, features: Features, instances: Sequence[Instances], objects: Objects

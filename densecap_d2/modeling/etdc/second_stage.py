@@ -73,7 +73,7 @@ class SecondStage(nn.Module):
         self, maps: Sequence[Tensor], boxes: Sequence[Tensor], image_sizes: ImageSizes
     ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         """Return each image's logits and boxes after all passes."""
-        counts = [len(per_image) for per_image in boxes]
+        counts = [per_image.shape[0] for per_image in boxes]
         for _ in range(max(self.passes, 1)):
             logits, refined = self(maps, boxes, image_sizes)
             boxes = _clipped(refined.split(counts), image_sizes)

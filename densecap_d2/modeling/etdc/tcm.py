@@ -44,29 +44,33 @@ class Neighbourhood:
             dropout: the chance that a neighbour is hidden.
             blocked_pairs: for each image (R, R), the pairs that may not read each other.
         """
-        corners = pad_sequence(list(boxes), batch_first=True).float()
+        corners = (pad_sequence(list(boxes), True) if len(boxes) > 1 else boxes[0][None]).float()
         size, device = corners.shape[1], corners.device
-        counts = torch.tensor([len(per_image) for per_image in boxes], device=device)
+        counts = torch.tensor([per_image.shape[0] for per_image in boxes], device=device)
         real = torch.arange(size, device=device) < counts[:, None]
         itself = torch.eye(size, dtype=torch.bool, device=device)
         others = real[:, :, None] & real[:, None] & ~itself
         for image, pairs in zip(others, blocked_pairs or (), strict=False):
             image[: len(pairs), : len(pairs)] &= ~pairs.to(device)
-        if 0 < max_neighbours < size - 1:
+        if max_neighbours > 0:
             distance = torch.cdist(corners, corners, p=1).masked_fill(~others, float("inf"))
             nearest = distance.argsort(dim=2, stable=True)[:, :, :max_neighbours]
-            others &= torch.zeros_like(others).scatter(2, nearest, True)
+            others = others & torch.zeros_like(distance).scatter(2, nearest, 1.0).bool()
         if dropout:
             others &= torch.rand(others.shape, device=device) >= dropout
-        rows = (real.flatten().cumsum(0) - 1).clamp(min=0).view_as(real)
+        rows = (real.flatten().long().cumsum(0) - 1).clamp(min=0).view_as(real)
         return cls(rows, real.flatten().nonzero()[:, 0], others | itself)
 
     def by_image(self, regions: Tensor) -> Tensor:
         """Map (N, ...) to (B, R, ...)."""
+        if len(self.rows) == 1:  # One image has no padding, so nothing needs to be copied.
+            return regions[None]
         return regions.index_select(0, self.rows.flatten()).unflatten(0, tuple(self.rows.shape))
 
     def by_region(self, images: Tensor) -> Tensor:
         """Map (B, R, ...) to (N, ...)."""
+        if len(self.rows) == 1:
+            return images.squeeze(0)
         return images.flatten(0, 1).index_select(0, self.places)
 
 
@@ -124,7 +128,7 @@ class TextualContext(nn.Module):
 
     @staticmethod
     def _softmax(queries: Tensor, keys: Tensor, neighbourhood: Neighbourhood) -> Tensor:
-        scores = queries @ keys.mT / keys.shape[-1] ** 0.5
+        scores = queries @ keys.transpose(3, 4) / keys.shape[-1] ** 0.5
         return scores.masked_fill(~neighbourhood.visible[:, None, None], -float("inf")).softmax(-1)
 
     def _merge(self, attended: Tensor, neighbourhood: Neighbourhood) -> Tensor:

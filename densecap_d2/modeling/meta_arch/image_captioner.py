@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...errors import InputError
-from ...search import beam_search, greedy_search
+from ...search import Hypotheses, beam_search, greedy_search
 from ...text import PAD, Vocabulary
 from ..stacked_lstm import SelfCriticalLoss, StackedDecoder, StackedDecoding, Visual
 from ..word_embedding import WordEmbedding, shift_right
@@ -110,14 +110,7 @@ class ImageCaptioner(Captioner):
     def inference(self, batched_inputs: Inputs) -> list[dict[str, Any]]:
         """Return each image's {"caption"}, and on request "attention" (words, grid, grid)."""
         visual = self.encode(batched_inputs)
-        decoding, count = StackedDecoding(self.decoder, visual), len(batched_inputs)
-        words, device = self.max_words, self.device
-        if self.beam_size == 1:
-            best = greedy_search(decoding, count, max_words=words, device=device)
-        else:
-            best = beam_search(
-                decoding, count, beams=self.beam_size, max_words=words, device=device
-            )
+        best = self.search(visual)
         decode = self.decoder.embedding.vocabulary.decode
         outputs: list[dict[str, Any]] = [{"caption": decode(row)} for row in best.tokens.tolist()]
         if self.attention_maps:
@@ -128,6 +121,14 @@ class ImageCaptioner(Captioner):
                 )
         return outputs
 
+    def search(self, visual: Visual) -> Hypotheses:
+        """Return the best caption of each image, greedily or by a beam."""
+        count, beams, words = len(visual.mean), self.beam_size, self.max_words
+        decoding = StackedDecoding(self.decoder, visual, beams=beams)
+        if beams == 1:
+            return greedy_search(decoding, count, max_words=words, device=self.device)
+        return beam_search(decoding, count, beams=beams, max_words=words, device=self.device)
+
     def encode(self, inputs: Inputs) -> Visual:
         """Return all that the decoder knows of the images before the first word."""
         if self.image_size:
@@ -136,11 +137,12 @@ class ImageCaptioner(Captioner):
         *_, (name, shape) = self.backbone.output_shape().items()
         grids = [
             F.adaptive_avg_pool2d(
-                maps[:, : -(-height // shape.stride), : -(-width // shape.stride)], self.grid
+                maps[:, : (height - 1) // shape.stride + 1, : (width - 1) // shape.stride + 1],
+                self.grid,
             )
             for maps, (height, width) in zip(features[name], images.image_sizes, strict=True)
         ]
-        return self.decoder.prepare(torch.stack(grids).flatten(2).mT)
+        return self.decoder.prepare(torch.stack(grids).flatten(2).transpose(1, 2))
 
     def _squared(self, image: Tensor) -> Tensor:
         """Resize to a square here, because `DefaultPredictor` keeps an image's shape."""

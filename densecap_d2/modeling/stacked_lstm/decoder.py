@@ -129,17 +129,26 @@ class StackedDecoding:
     """Lets a search drive the decoder one word at a time."""
 
     def __init__(
-        self, decoder: StackedDecoder, visual: Visual, stages: Tensor | None = None
+        self, decoder: StackedDecoder, visual: Visual, stages: Tensor | None = None, beams: int = 1
     ) -> None:
-        """Begin. `stages` (N,) is the stage that chooses each row's words, by default the last."""
+        """Begin the captions. The `state` is each stage's h and c.
+
+        Args:
+            stages: (N,), the stage that chooses each row's words. Without it, the last stage
+                writes `beams` captions of each image.
+        """
         self._decoder = decoder
         self._visual = visual
         self._stages = stages
-        self._states: States = ()
+        rows = len(visual.mean) * beams if stages is None else len(stages)
+        zeros = decoder.embedding.weight.new_zeros(rows, visual.mean.shape[1])
+        self.state: Sequence[Tensor] = [zeros] * (2 * STAGES)
 
     def advance(self, tokens: Tensor) -> Tensor:
-        self._states, _ = self._decoder.step(tokens, self._visual, self._states)
-        outputs = self._decoder.read_out([h for h, _ in self._states])
+        before = list(zip(self.state[::2], self.state[1::2], strict=True))
+        states, _ = self._decoder.step(tokens, self._visual, before)
+        self.state = [part for pair in states for part in pair]
+        outputs = self._decoder.read_out(self.state[::2])
         if self._stages is None:
             return outputs[-1]
         return outputs[self._stages, torch.arange(len(tokens), device=tokens.device)]
@@ -148,4 +157,4 @@ class StackedDecoding:
         return self._decoder.embedding.logits(states)
 
     def reorder(self, parents: Tensor) -> None:
-        self._states = [(h[parents], c[parents]) for h, c in self._states]
+        self.state = [part[parents] for part in self.state]

@@ -1,0 +1,54 @@
+"""Keeps exported models in the cache, since exporting takes far longer than loading."""
+
+import hashlib
+import json
+import logging
+from pathlib import Path
+
+from detectron2.config import CfgNode
+from detectron2.utils.file_io import PathManager
+
+from ....config import leaves
+from ....errors import OutputError
+from ....storage.files import cache_root, digest, write_atomically
+from ...checkpoints import load_model
+from .runtime import OnnxCaptioner, OnnxError
+
+logger = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).parents[3]
+_SOURCES = ("layers", "search", "text", "modeling", "engine/inference/onnx")
+
+
+def export_digest(cfg: CfgNode, precision: str) -> str:
+    """Return a name that changes with the weights, the settings and the code that is exported."""
+    files = [path for folder in _SOURCES for path in sorted((_PACKAGE / folder).rglob("*.py"))]
+    if cfg.MODEL.WEIGHTS:
+        files.append(Path(PathManager.get_local_path(cfg.MODEL.WEIGHTS)))
+    contents = []
+    for path in filter(Path.is_file, files):  # Loading the model reports missing weights.
+        with path.open("rb") as stream:
+            contents.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    settings = dict(pair for top in ("MODEL", "INPUT", "TEST") for pair in leaves(cfg, top))
+    del settings["MODEL.WEIGHTS"]
+    return digest([contents, json.dumps(settings, sort_keys=True), precision])
+
+
+def cached_captioner(cfg: CfgNode, precision: str, name: str) -> OnnxCaptioner:
+    """Open the export whose `export_digest` is `name`, or make it if it is missing or damaged."""
+    path = cache_root() / "onnx" / f"{name}.onnx"
+    try:
+        return OnnxCaptioner(path)
+    except OnnxError:
+        logger.warning(
+            "Exporting the model to ONNX. This is done once, and kept in %s.", path.parent
+        )
+    from .export import to_onnx  # Only exporting needs the slow import of the quantiser.
+
+    exported = to_onnx(load_model(cfg), cfg, precision)
+    try:
+        with write_atomically(path) as stream:
+            stream.write(exported)
+    except OutputError as error:
+        logger.warning("%s", error)
+    return OnnxCaptioner(exported)

@@ -1,0 +1,126 @@
+"""Writes a captioner as one ONNX model. docs/formats.md describes the file."""
+
+import io
+import json
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from detectron2.config import CfgNode
+from onnx import helper, numpy_helper
+
+from ....choices import ONNX_PRECISIONS
+from ....data import CaptionMapper
+from ....data.formats.predictions import output_records
+from ....errors import InputError
+from ....modeling import Captioner, DenseCaptioner
+from ....storage.versions import ONNX_FORMAT
+from ....text import FIRST_WORD
+from .graph import CaptionGraph, obstacle
+from .loops import MARKER_DOMAIN, nest_loops
+from .pictures import dead_leaves
+from .quantization import quantize
+from .runtime import OnnxCaptioner, OnnxError
+
+_OPSET = 17
+_REFUSAL = "This model cannot be exported to ONNX."
+_MAX_CAUSE = 300  # characters
+# The file is checked on a picture of another shape than the one that it was traced on.
+_TRACED_SIZE, _CHECKED_SIZE = (61, 97), (400, 300)
+_CHECKED_REGIONS, _TOLERANCE = 10, 0.005
+
+
+def to_onnx(model: Captioner, cfg: CfgNode, precision: str = "float32") -> bytes:
+    """Return the ONNX file of a model that is on the CPU and ready to predict."""
+    if precision not in ONNX_PRECISIONS:
+        raise InputError(f'The precision is "{precision}". ONNX takes "float32" or "int8".')
+    picture = dead_leaves(*_CHECKED_SIZE, seed=0)
+    if reason := obstacle(model):
+        raise InputError(f"{_REFUSAL} {reason}")
+    with torch.no_grad():  # This also fills any part that loads its weights at first use.
+        expected = output_records(model([CaptionMapper(cfg, False).map_pixels({}, picture)])[0])
+    try:
+        exported = _convert(model, cfg)
+        content: bytes = exported.SerializeToString()
+        results = OnnxCaptioner(content)(picture)
+    except (OnnxError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0][:_MAX_CAUSE]
+        raise InputError(f"{_REFUSAL} One of its parts has no ONNX form: {cause}") from None
+    if not _agree(results, expected):
+        raise InputError(
+            f"{_REFUSAL} The file gives other results than PyTorch. Most likely a part of the "
+            "backbone or of the heads decides in Python by a tensor's size or values."
+        )
+    return content if precision == "float32" else bytes(quantize(exported).SerializeToString())
+
+
+def _agree(results: list[dict[str, Any]], expected: list[dict[str, Any]]) -> bool:
+    """Compare the best regions loosely, since rounding decides between those that tie."""
+    if not (results and expected):
+        return results == expected
+    count = min(len(results), len(expected), _CHECKED_REGIONS)
+    ours, theirs = (np.array([r.get("score", 1) for r in x[:count]]) for x in (results, expected))
+    shared = {r["caption"] for r in results} & {r["caption"] for r in expected}
+    return bool(shared) and bool(np.median(abs(ours - theirs) - _TOLERANCE * theirs) <= 0)
+
+
+def _convert(model: Captioner, cfg: CfgNode) -> onnx.ModelProto:
+    exported = _trace(CaptionGraph(model, cfg), isinstance(model, DenseCaptioner))
+    nest_loops(exported.graph)
+    opsets = [opset for opset in exported.opset_import if opset.domain != MARKER_DOMAIN]
+    exported.ClearField("opset_import")
+    exported.opset_import.extend(opsets)
+    _stop_nms_early(
+        exported.graph, max(cfg.MODEL.RPN.POST_NMS_TOPK_TEST, cfg.TEST.DETECTIONS_PER_IMAGE)
+    )
+    _declare(exported.graph, cfg.MODEL.VOCABULARY.MAX_WORDS)
+    assert model.vocabulary is not None
+    words = [""] * FIRST_WORD + list(model.vocabulary.words)
+    about = {"densecap_d2_format": str(ONNX_FORMAT), "vocabulary": json.dumps(words)}
+    helper.set_model_props(exported, about)
+    return exported
+
+
+def _trace(graph: CaptionGraph, takes_boxes: bool) -> onnx.ModelProto:
+    inputs = {"image": torch.zeros(*_TRACED_SIZE, 3, dtype=torch.uint8)}
+    axes = {"image": {0: "height", 1: "width"}}
+    if takes_boxes:
+        inputs["given_boxes"], axes["given_boxes"] = torch.zeros(0, 4), {0: "given"}
+    stream: Any = io.BytesIO()
+    # The tracer warns of every size that Python looks at. `_agree` finds those that matter.
+    with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.no_grad():
+        torch.onnx.export(
+            graph.eval(),
+            tuple(inputs.values()),
+            stream,
+            input_names=list(inputs),
+            output_names=["boxes", "scores", "tokens"],
+            dynamic_axes=axes,
+            opset_version=_OPSET,
+            custom_opsets={MARKER_DOMAIN: 1},
+            dynamo=False,  # detectron2's parts are written for the tracer.
+        )
+    return onnx.load_from_string(stream.getvalue())
+
+
+def _stop_nms_early(graph: onnx.GraphProto, count: int) -> None:
+    """Let NMS stop at `count` boxes, which is at least as many as either round goes on to use."""
+    for node in graph.node:
+        for branch in node.attribute if node.op_type == "If" else ():
+            _stop_nms_early(branch.g, count)
+        if node.op_type == "NonMaxSuppression":
+            node.input[2] = f"{node.name}/count"
+            graph.initializer.append(numpy_helper.from_array(np.array([count]), node.input[2]))
+
+
+def _declare(graph: onnx.GraphProto, max_words: int) -> None:
+    """State the outputs' shapes, and give `given_boxes` its default."""
+    shapes: list[list[str | int]] = [["regions", 4], ["regions"], ["regions", max_words]]
+    for output, shape in zip(graph.output, shapes, strict=True):
+        kind = output.type.tensor_type.elem_type
+        output.CopyFrom(helper.make_tensor_value_info(output.name, kind, shape))
+    for optional in graph.input[1:]:
+        empty = np.zeros((0, 4), np.float32)
+        graph.initializer.append(numpy_helper.from_array(empty, optional.name))

@@ -1,0 +1,126 @@
+"""Gives the exporter another way to compute what it cannot trace, or would trace to slow nodes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from .... import layers
+from . import loops
+from .resampling import resample
+
+
+class ExportableOperators(TorchFunctionMode):
+    """Replaces some functions by equal ones, in this thread and inside the `with` block alone."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if function in _LOOPS:
+            with self:  # PyTorch leaves the mode for the length of a call, and the steps need it.
+                return _LOOPS[function](*args, **kwargs or {})
+        result = _REPLACEMENTS.get(function, function)(*args, **kwargs or {})
+        return function(*args, **kwargs or {}) if result is NotImplemented else result
+
+
+def _tensor(data: Any, **options: Any) -> Any:
+    """Keep a list of traced sizes from being recorded as constants."""
+    if not isinstance(data, list | tuple) or not _has_tensor(data):
+        return NotImplemented
+    parts = [_tensor(x) if isinstance(x, list | tuple) else torch.as_tensor(x) for x in data]
+    return torch.stack(parts).to(options.get("dtype") or parts[0].dtype)
+
+
+def _has_tensor(data: Any) -> bool:
+    nested = isinstance(data, list | tuple)
+    return any(map(_has_tensor, data)) if nested else isinstance(data, Tensor)
+
+
+def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Always give a `MatMul`, which can be quantised, and never a `Gemm`."""
+    product = rows @ weight.transpose(0, 1)
+    return product if bias is None else product + bias
+
+
+def _attention(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **others: Any,
+) -> Any:
+    """Leave the keys unscaled, since a decoding step has many more of them than of queries."""
+    if attn_mask is not None or is_causal or others:
+        return NotImplemented
+    scores = queries @ keys.transpose(-2, -1) * int(keys.shape[-1]) ** -0.5
+    return scores.softmax(-1) @ values
+
+
+def _embedding_bag(
+    ids: Tensor, weight: Tensor, *, mode: str, per_sample_weights: Tensor | None, **_: Any
+) -> Any:
+    """Sum all bags at once. The exporter would loop over them."""
+    if mode != "sum" or per_sample_weights is None or ids.ndim != 2:
+        return NotImplemented
+    return (per_sample_weights[:, None] @ F.embedding(ids, weight)).squeeze(1)
+
+
+def _interpolate(maps: Tensor, *, size: Any, mode: str, antialias: bool, **_: Any) -> Any:
+    if not antialias or size is None:
+        return NotImplemented
+    return resample(maps, *_pair(size), mode)
+
+
+def _pair(size: Any) -> tuple[Any, Any]:
+    return (size[0], size[1]) if isinstance(size, Sequence) else (size, size)
+
+
+def _argsort(
+    values: Tensor, dim: int = -1, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """Use `TopK`, which in ONNX is stable."""
+    return values.topk(values.shape[dim], dim, largest=descending).indices
+
+
+def _argmax(values: Tensor, dim: int, keepdim: bool = False) -> Tensor:
+    """Use `TopK`, which in ONNX Runtime is faster than `ArgMax`."""
+    indices = values.topk(1, dim).indices
+    return indices if keepdim else indices.squeeze(dim)
+
+
+def _cdist(first: Tensor, second: Tensor, p: float, **_: Any) -> Any:
+    return (first.unsqueeze(-2) - second.unsqueeze(-3)).abs().sum(-1) if p == 1 else NotImplemented
+
+
+def _eye(size: int, *, dtype: torch.dtype = torch.float32, **_: Any) -> Tensor:
+    return (torch.arange(size) == torch.arange(size)[:, None]).to(dtype)
+
+
+def _split(values: Tensor, sizes: Any, dim: int = 0) -> Any:
+    return (values,) if isinstance(sizes, list) and len(sizes) == 1 else NotImplemented
+
+
+_LOOPS: dict[Any, Callable[..., Any]] = {
+    layers.while_loop: loops.while_loop,
+    layers.map_chunks: loops.map_chunks,
+}
+# A replacement returns `NotImplemented` for the arguments that need none.
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    torch.tensor: _tensor,
+    Tensor.new_tensor: lambda like, data: _tensor(data, dtype=like.dtype),
+    Tensor.argsort: _argsort,
+    Tensor.split: _split,
+    Tensor.argmax: _argmax,
+    torch.cdist: _cdist,
+    torch.eye: _eye,
+    F.linear: _linear,
+    F.scaled_dot_product_attention: _attention,
+    F.embedding_bag: _embedding_bag,
+    F.interpolate: _interpolate,
+    F.adaptive_avg_pool2d: lambda maps, size: resample(maps, *_pair(size), "area"),
+}

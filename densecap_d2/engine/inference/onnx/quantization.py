@@ -1,0 +1,109 @@
+"""Rounds an exported model's large layers to int8. The result is still standard ONNX."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+
+from ...devices import MIN_QUANTIZED_WEIGHTS
+from .pictures import dead_leaves
+
+_CALIBRATION_SHAPES = ((480, 640), (640, 480), (240, 320), (960, 960))
+# With all eight bits, sums would overflow on a CPU that has no VNNI instructions.
+_WEIGHTS = {"per_channel": True, "reduce_range": True}
+
+
+def quantize(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return the model with int8 in its large linear layers and in a convolutional backbone.
+
+    A linear layer takes its input's range from each image. A convolution is fast only with ranges
+    that are fixed beforehand, which come from generated pictures.
+    """
+    _unshare_weights(model.graph)
+    sizes = {tensor.name: np.prod(tensor.dims) for tensor in model.graph.initializer}
+    products = [
+        node.name
+        for node in _all_nodes(model.graph)
+        if node.op_type == "MatMul" and sizes.get(node.input[1], 0) >= MIN_QUANTIZED_WEIGHTS
+    ]
+    with tempfile.TemporaryDirectory() as folder, _without_advice():
+        path = Path(folder, "model.onnx")
+        onnx.save(model, path)
+        if convolutions := _convolutional_nodes(model.graph):
+            quantization.quantize_static(
+                path,
+                path,
+                _Pictures(),
+                op_types_to_quantize=["Conv", "Add", "Relu"],
+                nodes_to_quantize=convolutions,
+                **_WEIGHTS,
+                activation_type=quantization.QuantType.QUInt8,
+            )
+        if products:
+            quantization.quantize_dynamic(
+                path,
+                path,
+                op_types_to_quantize=["MatMul"],
+                nodes_to_quantize=products,
+                **_WEIGHTS,
+                extra_options={"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT},
+            )
+        return onnx.load(path)
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """Keep the quantiser, which advises through the root logger, from setting that up to print."""
+    handler = logging.NullHandler()
+    logging.getLogger().addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
+
+
+def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _all_nodes(attribute.g)
+
+
+def _unshare_weights(graph: onnx.GraphProto) -> None:
+    """Give each layer its own tensors again, where the exporter has merged equal ones."""
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in [n for n in graph.node if n.op_type == "Identity" and n.input[0] in tensors]:
+        graph.initializer.append(tensors[node.input[0]])
+        graph.initializer[-1].name = node.output[0]
+        graph.node.remove(node)
+
+
+def _convolutional_nodes(graph: onnx.GraphProto) -> list[str]:
+    """Return the backbone's convolutions that follow a ReLU, and the sums and ReLUs between them.
+
+    Other activations, and depthwise layers, have ranges that eight bits do not hold.
+    """
+    producers = {name: node.op_type for node in graph.node for name in node.output}
+    chosen: dict[str, str] = {}
+    for node in graph.node:
+        if node.op_type == "Conv":
+            plain = all(a.i == 1 for a in node.attribute if a.name == "group")
+            fits = plain and producers.get(node.input[0]) in ("Relu", "MaxPool")
+        else:
+            fits = node.op_type in ("Add", "Relu") and all(name in chosen for name in node.input)
+        if fits and "/backbone/" in node.name:
+            chosen[node.output[0]] = node.name
+    return list(chosen.values())
+
+
+class _Pictures(quantization.CalibrationDataReader):
+    def __init__(self) -> None:
+        self._pictures = (dead_leaves(*size, seed) for seed, size in enumerate(_CALIBRATION_SHAPES))
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(({"image": picture} for picture in self._pictures), None)

@@ -1,0 +1,61 @@
+"""Resizes as Pillow and PyTorch do, by operators that every ONNX runtime computes alike.
+
+ONNX's own antialiased `Resize` differs from runtime to runtime, and it has no adaptive pooling.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Size = Any  # An int, or while tracing a tensor that PyTorch takes in its place.
+
+_RADII = {"bilinear": 1, "bicubic": 2}
+_ONE = 2**22  # Pillow computes in fixed point.
+
+
+def resize_pixels(image: Tensor, height: Size, width: Size) -> Tensor:
+    """Resize uint8 (height, width, 3) as Pillow's bilinear filter does, to (3, ...)."""
+    for axes, size in (((1, 2, 0), width), ((2, 1, 0), height)):
+        moved = image.permute(axes)
+        cells, weights = _taps(moved.shape[0], size, "bilinear")
+        fixed = (weights * _ONE + 0.5).int()
+        sums = fixed[:, None] @ moved.flatten(1)[cells].int()
+        image = (sums.double() / _ONE + 0.5).byte().reshape(size, 3, -1)
+    return image.transpose(0, 1)
+
+
+def resample(maps: Tensor, height: Size, width: Size, mode: str) -> Tensor:
+    """Resize maps (..., height, width), by an antialiased filter or by "area"."""
+    down, across = _matrix(maps.shape[-2], height, mode), _matrix(maps.shape[-1], width, mode)
+    return down @ (maps @ across.transpose(0, 1))
+
+
+def _matrix(old: Size, new: Size, mode: str) -> Tensor:
+    """Return the share of each old cell in each new one, as (new, old)."""
+    if mode == "area":
+        source, target = torch.arange(old), torch.arange(new)[:, None]
+        inside = ((source + 1) * new > target * old) & (source * new < (target + 1) * old)
+        return inside.float() / inside.float().sum(1, keepdim=True)
+    cells, weights = _taps(old, new, mode)
+    return torch.zeros(cells.shape[0], old).scatter_add(1, cells, weights.float())
+
+
+def _taps(old: Size, new: Size, mode: str) -> tuple[Tensor, Tensor]:
+    """Return the old cells that each new cell reads, and their weights, both as (new, taps)."""
+    # The exporter would compute in float32 on tensors that have no axis.
+    scale = torch.as_tensor(old)[None].double() / torch.as_tensor(new)[None].double()
+    stretch = torch.where(scale > 1, scale, torch.ones_like(scale))
+    radius = _RADII[mode] * stretch
+    centres = (torch.arange(new).double()[:, None] + 0.5) * scale
+    cells = (centres - radius + 0.5).long()
+    count: Size = (2 * radius).float().ceil().long()[0]
+    cells = cells + torch.arange(count)
+    x = ((cells.double() + 0.5 - centres) / stretch).abs()
+    if mode == "bilinear":
+        weights = (1 - x) * (x < 1)
+    else:
+        near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+        weights = torch.where(x < 1, near, far * (x < 2))
+    inside = (cells >= 0) & (cells < old)
+    return cells * inside, weights * inside / (weights * inside).sum(1, keepdim=True)

@@ -1,0 +1,75 @@
+"""Marks down the regions that say again what a better region says."""
+
+from collections.abc import Sequence
+
+import torch
+from detectron2.structures import Boxes, pairwise_ioa
+from torch import Tensor
+from torch.nn import functional as F
+
+from ...layers import while_loop
+from ...text import FIRST_WORD, PAD, Vocabulary
+from ...text.english import WordRoles
+
+# A repeat is kept, since it may be one of a crowd of things that the better region holds.
+_REPEAT_FACTOR = 0.1
+# The same words in another place may name a second thing, but tell the reader less.
+_SAME_CAPTION_FACTOR = 0.5
+_MAX_PASSES = 2**31
+
+
+def repeat_factors(boxes: Tensor, tokens: Tensor, words: Sequence[str], overlap: float) -> Tensor:
+    """Return the share (R,) of its score that each region keeps.
+
+    Args:
+        boxes, tokens: (R, 4) and (R, L), by falling score.
+        words: those of the tokens' `Vocabulary`.
+        overlap: a region repeats a better one that has its subject, and is no repeat itself, if
+            this share of the smaller box lies in the larger.
+    """
+    tokens = torch.where(tokens >= FIRST_WORD, tokens, PAD)
+    ranks = torch.arange(tokens.shape[0], device=tokens.device)
+    better = ranks < ranks[:, None]
+    inside, subjects = pairwise_ioa(Boxes(boxes), Boxes(boxes)), subject_tokens(tokens, words)
+    near = inside.maximum(inside.transpose(0, 1)) >= overlap
+    repeats = better & near & (subjects == subjects[:, None])
+
+    # Each pass settles at least one more region, and usually all are settled after two.
+    def settle(kept: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+        return ~(repeats & kept).any(1), kept
+
+    start = ranks >= 0, ranks < 0
+    kept, _ = while_loop(lambda new, old: (new ^ old).any(), settle, start, _MAX_PASSES)
+    said_before = (better & (tokens == tokens[:, None]).all(2)).any(1)
+    return torch.where(kept, torch.where(said_before, _SAME_CAPTION_FACTOR, 1.0), _REPEAT_FACTOR)
+
+
+def subject_tokens(tokens: Tensor, words: Sequence[str]) -> Tensor:
+    """Return the token (R,) of each caption's `subject_of`. Only `PAD` follows the words."""
+    table = [WordRoles.of("")] * FIRST_WORD + [WordRoles.of(word) for word in words]
+    tokens = F.pad(tokens, (0, 1), value=PAD)
+    roles = torch.tensor(table, device=tokens.device)[tokens]
+    is_plain, is_portion, is_of, is_article, ends_subject = roles.unbind(2)
+    is_word = tokens != PAD
+
+    def ahead(flags: Tensor, places: int) -> Tensor:
+        return flags.roll(-places, dims=1)  # No word reads past the `PAD` at the end.
+
+    def first(flags: Tensor) -> Tensor:
+        return flags.int().argmax(1, keepdim=True)
+
+    opens = is_portion & ahead(is_of, 1) & ahead(is_word, 2) & ((~is_plain).long().cumsum(1) == 0)
+    start = torch.where(opens.any(1, keepdim=True), first(opens) + 2, 0)
+    places = torch.arange(tokens.shape[1], device=tokens.device)
+    is_subject = (ahead(ends_subject, 1) & ~is_article) | ~ahead(is_word, 1)
+    return tokens.gather(1, first(is_subject & (places >= start)))[:, 0]
+
+
+def number_words(captions: Sequence[str]) -> tuple[Tensor, Sequence[str]]:
+    """Return the captions as tokens (R, L) of a vocabulary of their own, and its words."""
+    rows = [caption.split() for caption in captions]
+    words = Vocabulary(word for row in rows for word in row).words
+    ids = {word: token for token, word in enumerate(words, FIRST_WORD)}
+    length = max(map(len, rows), default=0)
+    padded = [[ids[word] for word in row] + [PAD] * (length - len(row)) for row in rows]
+    return torch.tensor(padded, dtype=torch.long).view(len(rows), length), words

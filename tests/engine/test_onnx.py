@@ -1,0 +1,237 @@
+"""The ONNX file against the PyTorch model that it was made of."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import PIL
+import pytest
+import torch
+from PIL import Image
+from torch.nn import functional as F
+
+from densecap_d2 import CaptionMapper, CaptionPredictor, DenseCapError, get_config
+from densecap_d2.cli import main
+from densecap_d2.data import read_image
+from densecap_d2.data.datasets.scenes import generate_scene
+from densecap_d2.data.formats.predictions import output_records
+from densecap_d2.engine.inference.onnx import export, quantization
+from densecap_d2.engine.inference.onnx.pictures import dead_leaves
+from densecap_d2.engine.inference.onnx.resampling import resample, resize_pixels
+from densecap_d2.engine.inference.onnx.runtime import OnnxCaptioner
+from densecap_d2.modeling import CaptionHead
+from densecap_d2.structures.boxes import to_corners
+
+from ..helpers import ACN, ROOT, tiny_config, tiny_model
+
+STORED = ROOT / "tests" / "fixtures"
+SCENES = [generate_scene(7, 0).pixels, generate_scene(7, 1).pixels[:, 20:], dead_leaves(90, 333, 1)]
+BOXES = [[40, 30, 50, 60], [0, 0, 20, 20], [-30, 10, 1e7, 25], [5, 5, 0, 0], [0, 0, 20, 20]]
+ACN_BACKBONE = {"MODEL.BACKBONE.NAME": "build_acn_backbone"}
+ACN_BACKBONE |= {"MODEL.RESNETS.OUT_FEATURES": ["res3", "res5"], "MODEL.ETDC.LAYERS": 1}
+FPN = {"MODEL.RESNETS.DEPTH": 18, "MODEL.RESNETS.RES2_OUT_CHANNELS": 64, "MODEL.ETDC.LAYERS": 1}
+FPN |= {"MODEL.FPN.OUT_CHANNELS": 8, "INPUT.MIN_SIZE_TEST": 200, "MODEL.PIXEL_STD": [57.0] * 3}
+
+
+def assert_same(results, expected):
+    """Rounding may swap two regions whose scores tie, so each is looked for among all."""
+    assert len(results) == len(expected)
+    scores = [[r.get("score", 0) for r in side] for side in (results, expected)]
+    np.testing.assert_allclose(*scores, atol=1e-4)
+    for region in expected:
+        box = pytest.approx(region.get("bbox", []), abs=0.05)
+        assert any(r["caption"] == region["caption"] and r.get("bbox", []) == box for r in results)
+
+
+@pytest.mark.parametrize("size", [(37, 61), (193, 280), (1, 9), (265, 384), (500, 700)])
+def test_resizing_equals_pillows_in_every_pixel(size):
+    pixels = np.random.RandomState(0).randint(256, size=(265, 384, 3), dtype=np.uint8)
+    expected = np.array(Image.fromarray(pixels).resize(size[::-1], Image.BILINEAR))
+    resized = resize_pixels(torch.from_numpy(pixels), *torch.tensor(size))
+    assert resized.permute(1, 2, 0).equal(torch.from_numpy(expected))
+
+
+@pytest.mark.parametrize("size", [(5, 20), (14, 9), (31, 2)])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "area"])
+def test_resampling_equals_pytorchs(mode, size):
+    maps = torch.randn(1, 2, 14, 9)
+    expected = F.interpolate(maps, size, mode=mode, antialias=mode != "area")
+    torch.testing.assert_close(resample(maps, *size, mode), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.usefixtures("starter_trunk")
+def test_the_exported_starter_captions_with_no_pytorch_as_the_docs_show(portrait, tmp_path):
+    assert main(["export", "starter", str(tmp_path / "exported"), "--onnx"]) == 0
+    path = tmp_path / "exported" / "model.onnx"
+    onnx.checker.check_model(path)
+    assert [opset.domain for opset in onnx.load(path).opset_import] == [""]
+    predictor, captioner, pixels = CaptionPredictor(), OnnxCaptioner(path), read_image(portrait)
+    for image in (pixels[:301], np.zeros((1, 5000, 3), np.uint8)):
+        assert_same(captioner(image), predictor(image))
+
+    (tmp_path / "site").mkdir()
+    for module in (np, PIL, onnxruntime):
+        folder = Path(module.__file__).parent
+        (tmp_path / "site" / folder.name).symlink_to(folder)
+    script = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)[0]
+    assert len([line for line in script.splitlines() if line]) <= 10
+    script += "import importlib.util\nassert not importlib.util.find_spec('torch')"
+    shutil.copy(portrait, tmp_path)
+    printed = subprocess.check_output(
+        [sys.executable, "-S", "-c", script],
+        cwd=tmp_path,
+        env={"PYTHONPATH": "site", "ORT_DISABLE_TELEMETRY": "1"},
+        text=True,
+    )
+    captions = [re.split(r"\] [\d.]+ ", line)[1] for line in printed.splitlines()]
+    assert captions == [region["caption"] for region in predictor(portrait)]
+
+
+def test_the_general_model_keeps_its_words_distinct_and_marks_repeats_down(portrait):
+    predictor, pixels = CaptionPredictor("general", device="cpu"), read_image(portrait)
+    captioner = OnnxCaptioner(export.to_onnx(predictor.model, predictor.cfg))
+    results = captioner(pixels)
+    assert_same(results, predictor(pixels))
+    predictor.model.roi_heads.repeat_overlap = 0
+    assert sum(r["score"] for r in predictor(pixels)) > 1.05 * sum(r["score"] for r in results)
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        (ACN_BACKBONE | {"TEST.DISTINCT_WORDS": True}, "scenes/etdc.yaml"),
+        (FPN, "visual_genome/etdc_fpn.yaml"),
+        ({"TEST.BEAM_SIZE": 1, "MODEL.LSTM.IMAGE_SIZE": 0}, ACN),
+    ],
+    ids=["acn_backbone", "fpn", "whole_image"],
+)
+def test_other_models_give_pytorchs_results(options, name):
+    model, cfg = tiny_model(options, name), tiny_config(options, name)
+    for key, weight in model.named_parameters():
+        if ".offsets." in key or "objectness" in key or "predictor" in key:
+            weight.data.normal_(std=0.1)  # As they start, offsets are 0 and all scores tie.
+    captioner, mapper = OnnxCaptioner(export.to_onnx(model, cfg)), CaptionMapper(cfg, False)
+    for pixels in SCENES:
+        assert_same(captioner(pixels), output_records(model([mapper.map_pixels({}, pixels)])[0]))
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_trained_whole_image_captioner_writes_pytorchs_captions(beams, acn_run):
+    cfg = get_config(acn_run)
+    cfg.TEST.BEAM_SIZE = beams
+    ours, theirs = (CaptionPredictor(cfg, runtime=runtime) for runtime in ("onnx", "torch"))
+    assert list(ours.each(SCENES)) == list(theirs.each(SCENES))
+    with pytest.raises(DenseCapError, match="whole images"):
+        ours(SCENES[0], BOXES)
+
+
+def test_predict_exports_once_and_takes_boxes_and_images_with_no_region(
+    demo_run, scenes_folder, tmp_path, monkeypatch
+):
+    cfg = get_config(run := shutil.copytree(demo_run[0], tmp_path / "run"))
+    cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = 0.3
+    (run / "config.yaml").write_text(cfg.dump())
+    image, theirs = scenes_folder / "0.png", CaptionPredictor(run)
+    command = ["predict", image, "--model", run, "--output", tmp_path / "out", "--runtime", "onnx"]
+    assert main(list(map(str, command))) == 0
+    assert_same(json.loads((tmp_path / "out" / "predictions.json").read_text()), theirs(image))
+    assert main([*map(str, command), "--device", "meta"]) == 2
+
+    (cached,) = tmp_path.glob("cache/onnx/*.onnx")
+    content, exports = cached.read_bytes(), []
+    monkeypatch.setattr(export, "to_onnx", lambda *_: exports.append(1) or content)
+    ours = CaptionPredictor(run, runtime="onnx", top_k=2)
+    assert not exports
+    blank = np.full((50, 70, 3), 40, np.uint8)
+    assert ours(blank) == theirs(blank) == ours(image, []) == []
+    assert len(theirs(image)) > len(ours(image)) == 2
+    expected = [r | {"score": pytest.approx(r["score"], abs=1e-4)} for r in theirs(image, BOXES)]
+    assert ours(image, BOXES) == expected
+    inside = BOXES[:2]
+    assert [r["bbox"] for r in OnnxCaptioner(cached)(SCENES[0], to_corners(inside))] == inside
+
+    cached.write_bytes(content[:1000])
+    CaptionPredictor(run, runtime="onnx")
+    cfg.TEST.CAPTION_SCORE_POWER = 1.0
+    CaptionPredictor(cfg, runtime="onnx")
+    weights = torch.load(run / "model_final.pth", weights_only=True)["model"]
+    weights["roi_heads.second_stage.predictor.bias"] += 1
+    torch.save({"model": weights}, run / "model_final.pth")
+    CaptionPredictor(run, runtime="onnx")
+    assert len(exports) == 3
+
+
+def test_int8_rounds_convolutions_and_linear_layers_and_changes_little(
+    demo_run, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setattr(quantization, "MIN_QUANTIZED_WEIGHTS", 1000)
+    command = ["export", str(demo_run[0]), str(tmp_path / "out"), "--precision", "int8"]
+    assert main(command) == 2
+    capfd.readouterr()
+    assert main([*command, "--onnx"]) == 0
+    assert capfd.readouterr().err == ""
+    graph = onnx.load(path := tmp_path / "out" / "model.onnx").graph
+    steps = [step for node in graph.node if node.op_type == "Loop" for step in node.attribute]
+    assert "MatMulInteger" in {node.op_type for step in steps for node in step.g.node}
+    assert "QuantizeLinear" in {node.op_type for node in graph.node}
+    expected = CaptionPredictor(demo_run[0])(SCENES[0])
+    boxes = [region["bbox"] for region in expected]
+    sides = OnnxCaptioner(path)(SCENES[0], to_corners(boxes))
+    scores = [
+        [r["score"] for r in x] for x in (sides, CaptionPredictor(demo_run[0])(SCENES[0], boxes))
+    ]
+    assert 0 < np.median(np.abs(np.subtract(*scores))) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda heads: setattr(heads.caption_head, "beam_size", 2), "TEST.BEAM_SIZE"),
+        (lambda heads: setattr(heads.caption_head, "reads_objects", True), "IN_ENCODER"),
+        (lambda heads: setattr(heads, "caption_head", CaptionHead()), "CaptionHead writes"),
+    ],
+)
+def test_what_the_file_cannot_hold_is_refused_with_the_reason(change, reason):
+    model = tiny_model()
+    change(model.roi_heads)
+    with pytest.raises(DenseCapError, match=reason):
+        export.to_onnx(model, tiny_config())
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda maps: maps if maps.shape[2] < maps.shape[3] else -maps, "other results"),
+        (torch.erfinv, "no ONNX form.*erfinv"),
+    ],
+)
+def test_a_part_that_does_not_survive_tracing_is_refused(change, reason):
+    options = {"MODEL.ETDC.LAYERS": 1, "MODEL.SECOND_STAGE.ENABLED": False}
+    model = tiny_model(options)
+    model.backbone.register_forward_hook(lambda *x: {"fused": change(x[2]["fused"].tanh() / 2)})
+    with pytest.raises(DenseCapError, match=reason):
+        export.to_onnx(model, tiny_config(options))
+
+
+def test_a_runtime_or_precision_that_does_not_exist_is_refused():
+    for options, cure in (({"runtime": "trt"}, '"onnx"'), ({"runtime": "onnx"}, '"int8"')):
+        with pytest.raises(DenseCapError, match=cure):
+            CaptionPredictor(STORED / "format1" / "regions_run", precision="bfloat16", **options)
+
+
+def test_a_stored_file_captions_as_its_model_did_and_a_later_one_is_refused():
+    path = STORED / "onnx1" / "model.onnx"
+    scenes = json.loads((STORED / "release1" / "stored_models_on_scenes.json").read_text())
+    expected = scenes["regions"][0]
+    results = OnnxCaptioner(path)(SCENES[0], to_corners([r["bbox"] for r in expected]))
+    assert_same(results, expected)
+    later = onnx.load(path)
+    onnx.helper.set_model_props(later, {"densecap_d2_format": "99"})
+    with pytest.raises(DenseCapError, match=r"format 99.*Upgrade"):
+        OnnxCaptioner(later.SerializeToString())

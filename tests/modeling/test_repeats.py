@@ -1,0 +1,36 @@
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from densecap_d2.modeling.etdc.repeats import number_words, repeat_factors, subject_tokens
+from densecap_d2.text import Vocabulary
+from densecap_d2.text.english import subject_of
+
+WORDS = ["a", "herd", "of", "cows", "and", "on", "parked", "running", "building", "man's", "red"]
+PHRASES = st.lists(st.sampled_from(WORDS), max_size=7).map(" ".join)
+
+
+@settings(max_examples=100)
+@given(st.lists(PHRASES, min_size=1, max_size=12))
+@example(["a herd of red cows on a building", "man's herd of cows", "herd of", "herd of on cows"])
+@example(["a herd of herd of cows", "cows on a herd of red", "a parked building", ""])
+def test_the_subject_of_tokens_is_that_of_their_phrase(phrases):
+    tokens, words = number_words(phrases)
+    subjects = [Vocabulary(words).decode([t]) for t in subject_tokens(tokens, words).tolist()]
+    assert subjects == list(map(subject_of, phrases))
+
+
+def factors(captions, lefts):
+    boxes = torch.tensor([[left, 0.0, left + 10, 10] for left in lefts])
+    return repeat_factors(boxes, *number_words(captions), 0.7).tolist()
+
+
+def test_a_repeat_marks_no_other_region_down():
+    captions = [f"{colour} cat" for colour in ("red", "blue", "old", "fat", "big")]
+    assert factors(captions, [0, 2, 4, 6, 8]) == pytest.approx([1, 0.1, 1, 0.1, 1])
+
+
+def test_the_caption_of_a_better_region_elsewhere_keeps_half_of_the_score():
+    captions = ["a cat", "a cat", "a cat", "a cat on a bed", "cat a", "a cat"]
+    assert factors(captions, [0, 50, 1, 100, 150, 200]) == pytest.approx([1, 0.5, 0.1, 1, 1, 0.5])
