@@ -4,4 +4,4 @@ STARTER, GENERAL = "starter", "general"
 PRECISIONS = ("float32", "int8", "bfloat16")
 ONNX_PRECISIONS = ("float32", "int8")
 RUNTIMES = ("torch", "onnx")
-PROTOCOLS = ("standard", "lua")
+PROTOCOLS = ("standard", "lua", "published")

@@ -70,6 +70,32 @@ def test_the_row_without_context_is_the_main_flickr8k_config():
     assert not differences("flickr8k/etdc.yaml", "flickr8k/ablation/no_context.yaml")
 
 
+@pytest.mark.parametrize(
+    ("row", "tcm", "dvfh", "changed"),
+    [
+        ("neither", False, False, {"MODEL.TCM.ENABLED", "MODEL.DVFH.ENABLED"}),
+        ("tcm", True, False, {"MODEL.DVFH.ENABLED"}),
+        ("dvfh", False, True, {"MODEL.TCM.ENABLED"}),
+        ("svfh_tcm", True, True, {"MODEL.DVFH.STATIC"}),
+    ],
+)
+def test_a_row_of_table_iii_is_the_papers_model_with_its_switches(row, tcm, dvfh, changed):
+    name = f"visual_genome/ablation/{row}.yaml"
+    assert differences("visual_genome/etdc_r101_vg_coco.yaml", name) == changed
+    with torch.device("meta"):
+        heads = DenseCaptioner(get_config(name)).roi_heads
+    assert (heads.caption_head.decoder.has_tcm, heads.resampler is not None) == (tcm, dvfh)
+
+
+@pytest.mark.parametrize("name", PAPER)
+def test_a_paper_config_stays_literal_and_shows_eight_gpus_as_many_images(name):
+    cfg = get_config(name)
+    assert (cfg.TEST.PROTOCOL, cfg.MODEL.TCM.HIDE_OVERLAPPING) == ("published", False)
+    one, eight = cfg.SOLVER, CaptionTrainer.auto_scale_workers(cfg, 8).SOLVER
+    assert (eight.IMS_PER_BATCH, eight.BASE_LR) == (8, 8 * one.BASE_LR)
+    assert [8 * step for step in (*eight.STEPS, eight.MAX_ITER)] == [*one.STEPS, one.MAX_ITER]
+
+
 @pytest.mark.parametrize("name", PAPER)
 def test_a_paper_config_builds_the_model_and_the_solver_of_section_iv_b(name):
     cfg = get_config(name)

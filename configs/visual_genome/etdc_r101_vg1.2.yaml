@@ -28,6 +28,8 @@ MODEL:
     CAPTIONS_PER_IMAGE: 32
   TCM:
     MAX_NEIGHBOURS: 0
+    NEIGHBOUR_DROPOUT: 0.0
+    HIDE_OVERLAPPING: False  # In Eq. 7 every region reads every other.
   VOCABULARY:
     MIN_COUNT: 15
   OBJECTS:
@@ -52,6 +54,7 @@ INPUT:
 SOLVER:
   OPTIMIZER: SGD
   IMS_PER_BATCH: 1
+  REFERENCE_WORLD_SIZE: 1  # N GPUs take N images, at N times the rate, for 1/N of the steps.
   BASE_LR: 0.001
   MOMENTUM: 0.9
   WEIGHT_DECAY: 0.0005
@@ -65,6 +68,7 @@ SOLVER:
   AMP:
     ENABLED: False
 TEST:
+  PROTOCOL: published
   EVAL_PERIOD: 100000
   DETECTIONS_PER_IMAGE: 300
   CAPTION_SCORE_POWER: 0.0

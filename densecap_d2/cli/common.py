@@ -16,7 +16,7 @@ from ..engine.checkpoints import model_config
 from ..errors import DenseCapError, InputError
 from .flags import NotNamed
 
-_DATASETS = ("DATASETS.TRAIN", "DATASETS.TEST")
+_DATASETS = ("DATASETS.TRAIN", "DATASETS.TEST", "TEST.VOCABULARY_FROM")
 _HINT = "The starter knows mostly people and dogs. For everyday things, add --model general."
 
 

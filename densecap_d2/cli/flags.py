@@ -135,7 +135,19 @@ def _score(parser: argparse.ArgumentParser) -> None:
     add("--truth", required=True, metavar="FILE", help="a file, FILE:SPLIT, or a data set's name")
     add("--predictions", required=True, metavar="FILE", type=Path, help="ours, or another model's")
     add("--images", metavar="DIR", help="the truth's images, where a format needs their sizes")
-    add("--protocol", choices=PROTOCOLS, default="standard", help="lua: as the original evaluator")
+    add(
+        "--protocol",
+        choices=PROTOCOLS,
+        default="standard",
+        help="lua: as the original evaluator; published: also with its references, as in papers",
+    )
+    add(
+        "--vocabulary-from",
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="where `published` counts words; default: all splits of a built-in set, or the truth",
+    )
     add("--json", action="store_true", help="print the scores as JSON")
     add("--against", metavar="FILE", type=Path, help="other predictions, to compare with")
     add("--plot", metavar="FILE", type=Path, help="draw AP against the METEOR threshold")

@@ -9,7 +9,7 @@ from ..data.datasets.matching import predictions_for
 from ..data.formats.fields import ImageId
 from ..data.formats.predictions import read_image_captions
 from ..errors import InputError
-from ..evaluation import true_captions, true_images
+from ..evaluation import scoring_vocabulary, true_captions, true_images
 from ..metrics import (
     DenseScores,
     Meteor,
@@ -30,6 +30,8 @@ _COMPARED = ("predictions", "against", "difference")
 def run(args: argparse.Namespace) -> int:
     """Print the scores, and return the exit status."""
     start_logging()
+    if args.vocabulary_from and args.protocol != "published":
+        raise InputError("--vocabulary-from needs --protocol published.")
     with Meteor() as meteor:
         records = load_dataset(args.truth, args.images or "")
         if has_boxes(records):
@@ -52,10 +54,13 @@ def _score_whole_images(
 def _score_regions(records: Records, meteor: Meteor, args: argparse.Namespace) -> None:
     paths = [path for path in (args.predictions, args.against) if path]
     truth, matches = true_images(records), []
+    vocabulary = scoring_vocabulary(args.protocol, args.truth, args.vocabulary_from)
     for path, predictions in [(path, predictions_for(records, path)) for path in paths]:
         for warning in mismatch_warnings(truth, predictions):
             logger.warning("%s: %s", path, warning)
-        matches.append(match_predictions(truth, predictions, meteor.sentence_scores, args.protocol))
+        matches.append(
+            match_predictions(truth, predictions, meteor.sentence_scores, args.protocol, vocabulary)
+        )
     scores = matches[0].scores()
     figures, text = scores._asdict(), _as_text(scores)
     if args.against:

@@ -148,6 +148,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
 
     # The validation loss is the mean over so many images of the first test set. 0: none.
     cfg.TEST.LOSS_IMAGES = 100
+    cfg.TEST.PROTOCOL = "standard"  # of the dense-captioning mAP; or "lua" or "published"
+    cfg.TEST.VOCABULARY_FROM = []  # "published" counts words in these data sets
     cfg.TEST.BEAM_SIZE = 1
     # In the second round of NMS, a kept box scales others' scores by exp(-IoU^2 / this). 0: not.
     cfg.TEST.SOFT_NMS_SIGMA = 0.0

@@ -1,6 +1,7 @@
 """Provides the detectron2 evaluators of dense and of whole-image captions."""
 
 import logging
+import shlex
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -20,9 +21,10 @@ from ..metrics import (
     rare_word_recall,
     score_image_captions,
 )
+from ..metrics.dense import require_protocol
 from ..storage.files import StrPath
 from ..text import tokenize
-from .truth import true_captions, true_images
+from .truth import scoring_vocabulary, true_captions, true_images
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ class SavingEvaluator(DatasetEvaluator):
         """
         self._dataset_name = dataset_name
         self._output_dir = output_dir
+        self._score_flags: list[str] = []
         self.reset()
 
     def reset(self) -> None:
@@ -62,9 +65,10 @@ class SavingEvaluator(DatasetEvaluator):
         try:
             results = self._score(records)
         except JavaError as error:
+            flags = ["--truth", self._dataset_name, "--predictions", str(path), *self._score_flags]
             raise JavaError(
                 f"{error}\nThe predictions are saved. Score them with: "
-                f"densecap score --truth {self._dataset_name} --predictions {path}"
+                f"densecap score {shlex.join(flags)}"
             ) from None
         if not self._output_dir:
             path.unlink()
@@ -91,15 +95,24 @@ class DenseCaptionEvaluator(SavingEvaluator):
         *,
         protocol: str = "standard",
         image_root: str = "",
+        vocabulary_from: Sequence[str] = (),
     ) -> None:
         """Begin with no prediction.
 
         Args:
             output_dir: where `predictions.json` is written before scoring starts.
-            protocol: "standard", or "lua" for the original evaluator's indexing slip.
+            protocol: "standard"; "lua", which adds the original evaluator's indexing slip; or
+                "published", which also drops long phrases and replaces rare words.
             image_root: the images' folder, if `dataset_name` is a file whose boxes need sizes.
+            vocabulary_from: the data sets or files in which "published" counts words. By default
+                all the splits of a built-in data set, or else `dataset_name` alone.
         """
         super().__init__(dataset_name, output_dir)
+        require_protocol(protocol)
+        self._vocabulary_from = vocabulary_from
+        self._score_flags = ["--protocol", protocol]
+        if vocabulary_from:
+            self._score_flags += ["--vocabulary-from", *vocabulary_from]
         self._protocol, self._image_root = protocol, image_root
         self._model_vocabulary: Collection[str] | None = None
 
@@ -116,8 +129,13 @@ class DenseCaptionEvaluator(SavingEvaluator):
         for warning in mismatch_warnings(truth, predictions):
             logger.warning(warning)
         with Meteor() as meteor:
-            matches = match_predictions(truth, predictions, meteor.sentence_scores, self._protocol)
+            known = scoring_vocabulary(self._protocol, self._dataset_name, self._vocabulary_from)
+            matches = match_predictions(
+                truth, predictions, meteor.sentence_scores, self._protocol, known
+            )
         scores = matches.scores()
+        if known is not None:  # The recall of rare words needs those words back, and no METEOR.
+            matches = match_predictions(truth, predictions, lambda pairs: [0.0] * len(pairs))
 
         used = {word for caption in {p.caption for p in predictions} for word in tokenize(caption)}
         vocabulary = set(

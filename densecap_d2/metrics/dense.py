@@ -1,9 +1,9 @@
 """Computes dense-captioning mAP (Johnson, Karpathy and Fei-Fei 2016), as docs/scoring.md tells."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..text import reference_tokens
 from .boxes import Floats, iou, merge_regions
 from .meteor import Pair
+from .published import MAX_WORDS, published_text, published_tokens
 
 IOU_THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
 METEOR_THRESHOLDS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
@@ -96,15 +97,31 @@ class Matches:
         return DenseScores(float(np.mean(table)), float(detection), regions, table)
 
 
+def require_protocol(protocol: str) -> None:
+    """Refuse a name that is no protocol's."""
+    if protocol not in PROTOCOLS:
+        raise InputError(f'The protocol is "{protocol}", and must be one of {PROTOCOLS}.')
+
+
 def match_predictions(
     truth: Iterable[TrueImage],
     predictions: Sequence[Prediction],
     meteor: Callable[[Sequence[Pair]], Sequence[float]],
     protocol: str = "standard",
+    vocabulary: Container[str] | None = None,
 ) -> Matches:
-    """Match once, before any threshold. Predictions for images outside `truth` are left out."""
-    if protocol not in PROTOCOLS:
-        raise InputError(f'The protocol is "{protocol}", and must be one of {PROTOCOLS}.')
+    """Match once, before any threshold. Predictions for images outside `truth` are left out.
+
+    Args:
+        vocabulary: the words that are not rare, which the protocol "published" alone needs.
+    """
+    require_protocol(protocol)
+    plain = cache(lambda text: " ".join(reference_tokens(text)))
+    if protocol == "published":
+        if vocabulary is None:
+            raise InputError('The protocol "published" needs a vocabulary.')
+        plain = cache(partial(published_text, vocabulary=vocabulary))
+        truth = _without_long_phrases(truth)
     ranked = sorted(predictions, key=lambda prediction: -prediction.score)
     ranks_of = defaultdict(list)
     for rank, prediction in enumerate(ranked):
@@ -114,7 +131,6 @@ def match_predictions(
     overlaps, meteors = np.zeros((2, len(ranked)))
     regions = []
     questions: dict[int, Pair] = {}
-    plain = cache(lambda text: " ".join(reference_tokens(text)))
     for place, image in enumerate(truth):
         groups = merge_regions(image.boxes)
         regions.append(len(groups))
@@ -142,11 +158,19 @@ def match_predictions(
     )
 
 
+def _without_long_phrases(truth: Iterable[TrueImage]) -> Iterator[TrueImage]:
+    """Drop each region with a long phrase, and then each image with no region."""
+    for image_id, boxes, phrases in truth:
+        kept = [row for row, text in enumerate(phrases) if len(published_tokens(text)) <= MAX_WORDS]
+        if kept:
+            yield TrueImage(image_id, boxes[kept], [phrases[row] for row in kept])
+
+
 def _take_regions(overlaps: Floats, protocol: str) -> Iterable[tuple[int, int, float]]:
     """Return (prediction, region, IoU) for the first prediction to pick each region."""
     picks, best = overlaps.argmax(1), overlaps.max(1)
     # The original's indexing slip: a prediction that overlaps nothing uses up the last region.
-    picks[best == 0] = overlaps.shape[1] - 1 if protocol == "lua" else -1
+    picks[best == 0] = -1 if protocol == "standard" else overlaps.shape[1] - 1
     regions, first = np.unique(picks, return_index=True)
     taken = zip(first.tolist(), regions.tolist(), best[first].tolist(), strict=True)
     return [match for match in taken if match[1] >= 0]

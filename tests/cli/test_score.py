@@ -107,3 +107,33 @@ def test_a_table_scores_as_the_json_does_and_no_odd_region_is_dropped(perfect, t
     )
     assert odd["merged_regions"] == clean["merged_regions"] + 2
     assert 95 < odd["mAP"] < clean["mAP"]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("flickr8k", 15.997122620332833), ("visual_genome", 12.571226946105485)]
+)
+def test_published_scores_equal_those_on_the_originals_references(
+    real_data, capsys, name, expected
+):
+    """DenseCap's preprocess.py made the references for these figures, and `lua` scored them."""
+    folder = real_data(f"../scoring/{name}")
+    files = folder / "region_descriptions.json", folder / "predictions.json"
+    _, out, err = score(capsys, *files, "--protocol", "published", "--json")
+    assert json.loads(out)["mAP"] == pytest.approx(expected, abs=1e-6)
+    assert "--vocabulary-from" in err
+
+
+def test_which_words_are_rare_depends_on_the_files_that_are_counted(tmp_path, capsys):
+    def regions(name, caption, count):
+        region = {"file_name": "1.jpg", "bbox": [0, 0, 9, 9], "caption": caption}
+        return write_json(tmp_path / name, [region] * count)
+
+    truth = regions("truth.json", "yak", 1)
+    guess = {"image_id": 1, "bbox": [0, 0, 9, 9], "score": 1, "caption": "kite"}
+    command = truth, write_json(tmp_path / "found.json", [guess]), "--protocol", "published"
+    for word, expected in (("bus", 100), ("yak", 0)):
+        flags = "--json", "--vocabulary-from", regions("train.json", word, 15), truth
+        assert json.loads(score(capsys, *command, *flags)[1])["mAP"] == expected
+    status, _, err = score(capsys, *command)
+    assert (status, "No word occurs 15 times" in err) == (2, True)
+    assert score(capsys, *command[:2], "--vocabulary-from", truth)[0] == 2

@@ -10,9 +10,10 @@ from detectron2.utils.visualizer import Visualizer
 
 from densecap_d2 import Captions, CaptionTrainer, DenseCapError, DenseCaptionEvaluator
 from densecap_d2.data import load_dataset, read_image
+from densecap_d2.evaluation import scoring_vocabulary
 from densecap_d2.structures.boxes import annotation_boxes
 
-from ..helpers import WORDS, tiny_config, tiny_model
+from ..helpers import WORDS, tiny_config, tiny_model, train, write_json
 
 
 def oracle(inputs):
@@ -86,3 +87,39 @@ def test_predictions_outlive_a_missing_java(loader, tmp_path, monkeypatch):
         inference_on_dataset(oracle, loader, DenseCaptionEvaluator("tiny", tmp_path))
     saved = json.loads((tmp_path / "predictions.json").read_text())
     assert len(saved) == sum(len(record["annotations"]) for record in load_dataset("tiny"))
+
+
+def test_the_config_chooses_the_protocol_and_where_words_are_counted(loader, warm_meteor, tmp_path):
+    def mumbler(inputs):
+        outputs = oracle(inputs)
+        for output in outputs:
+            output["instances"].pred_captions = Captions(["yak yak"] * len(output["instances"]))
+        return outputs
+
+    region = {"file_name": "1.jpg", "bbox": [0, 0, 9, 9], "caption": "bus " * 15}
+    cfg = tiny_config({"OUTPUT_DIR": str(tmp_path)})
+    cfg.TEST.VOCABULARY_FROM = [str(write_json(tmp_path / "train.json", [region]))]
+    figures = {}
+    for protocol in ("standard", "published"):
+        cfg.TEST.PROTOCOL = protocol
+        evaluator = CaptionTrainer.build_evaluator(cfg, "tiny")
+        figures[protocol] = inference_on_dataset(mumbler, loader, evaluator)
+    standard, published = (each["dense_captions"] for each in figures.values())
+    assert standard["mAP"] == 0 < 50 < published["mAP"]
+
+
+def test_a_misspelt_protocol_is_refused_before_any_training(tiny_scenes, tmp_path):
+    options = {"TEST.PROTOCOL": "paper", "OUTPUT_DIR": str(tmp_path)}
+    with pytest.raises(DenseCapError, match='protocol is "paper"'):
+        train(tiny_config(options))
+    assert not list(tmp_path.glob("*.pth"))
+
+
+def test_a_built_in_set_has_its_words_counted_in_all_its_splits(visual_genome):
+    splits = [f"vg_v1.2_{split}" for split in ("train", "val", "test")]
+    vocabulary = scoring_vocabulary("published", "vg_v1.2_test", [])
+    assert vocabulary == scoring_vocabulary("published", "", splits)
+    assert MetadataCatalog.get("flickr8k_regions_dev").all_splits == [
+        "flickr8k_regions_train",
+        "flickr8k_regions_val",
+    ]

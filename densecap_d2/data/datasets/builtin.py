@@ -55,8 +55,13 @@ def register_builtin_datasets() -> None:
         regions[f"vg_grit_{split}"] = partial(_load_grit, split)
     for split in ("train", "val"):
         captions[f"coco_captions_2017_{split}"] = partial(_load_coco, f"{split}2017")
-    for name, load in (regions | captions).items():
-        register(name, load, boxes=name in regions)
+    loaders = regions | captions
+    for name, load in loaders.items():
+        # "fit", and Flickr8k's "dev", are parts of "train".
+        family = name.rpartition("_")[0]
+        splits = scenes.SPLITS if family.startswith("scenes") else ("train", "val", "test")
+        all_splits = [each for split in splits if (each := f"{family}_{split}") in loaders]
+        register(name, load, boxes=name in regions, all_splits=all_splits)
 
 
 def _load_flickr8k(split: str, *, boxes: bool) -> AnnotationTable:

@@ -23,12 +23,13 @@ from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 from torch.nn.parallel import DistributedDataParallel
 
-from ...data import CaptionMapper, EvaluationLoader, Records, TrainLoader
+from ...data import CaptionMapper, EvaluationLoader, Records, TrainLoader, load_dataset
 from ...data.datasets.usable import describe
 from ...errors import InputError, JavaError
 from ...evaluation import DenseCaptionEvaluator, ImageCaptionEvaluator
 from ...layers import tune_for_cpu
 from ...metrics import find_meteor
+from ...metrics.dense import require_protocol
 from ...modeling import Captioner, Resampler, captions_whole_images
 from ...storage.files import as_file_name, write_atomically
 from ..checkpoints import AtomicCheckpointer
@@ -166,6 +167,9 @@ class CaptionTrainer(DefaultTrainer):
             )
         for name in cfg.DATASETS.TEST:
             self.build_test_loader(cfg, name)
+        require_protocol(cfg.TEST.PROTOCOL)
+        for name in cfg.TEST.VOCABULARY_FROM:
+            load_dataset(name, boxes=True, open_images=False)
         try:
             if cfg.DATASETS.TEST:
                 find_meteor()
@@ -256,7 +260,12 @@ class CaptionTrainer(DefaultTrainer):
     @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
         folder = results_folder(cfg, dataset_name)
-        dense = partial(DenseCaptionEvaluator, image_root=cfg.DATASETS.IMAGE_ROOT)
+        dense = partial(
+            DenseCaptionEvaluator,
+            protocol=cfg.TEST.PROTOCOL,
+            image_root=cfg.DATASETS.IMAGE_ROOT,
+            vocabulary_from=cfg.TEST.VOCABULARY_FROM,
+        )
         kind = ImageCaptionEvaluator if captions_whole_images(cfg) else dense
         return DatasetEvaluators([SampleWriter(folder), kind(dataset_name, folder)])
 

@@ -1,0 +1,8 @@
+# Table III: neither TCM nor DVFH.
+_BASE_: ../etdc_r101_vg_coco.yaml
+MODEL:
+  TCM:
+    ENABLED: False
+  DVFH:
+    ENABLED: False
+OUTPUT_DIR: output/visual_genome/ablation/neither
