@@ -1,4 +1,5 @@
 # ACN as published (section IV-B). docs/acn.md marks what the paper leaves open.
+# Its 32 images a step make this the largest config: see "Memory" in docs/papers.md.
 _BASE_: ../base_acn.yaml
 MODEL:
   WEIGHTS: detectron2://ImageNetPretrained/MSRA/R-101.pkl

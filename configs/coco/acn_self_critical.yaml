@@ -1,4 +1,5 @@
 # The second stage: go on from acn.yaml's best weights, with CIDEr-D as the reward.
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: acn.yaml
 MODEL:
   WEIGHTS: output/coco/acn/model_best.pth

@@ -1,5 +1,6 @@
 # What we recommend for one current GPU: the whole ResNet-50, width 512, no object detector, and
 # twelve passes over the training set.
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: ../base_etdc.yaml
 MODEL:
   WEIGHTS: detectron2://ImageNetPretrained/MSRA/R-50.pkl

@@ -1,4 +1,5 @@
 # etdc.yaml on the ACN backbone at the paper's widths. Its map has stride 8.
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: etdc.yaml
 MODEL:
   BACKBONE:

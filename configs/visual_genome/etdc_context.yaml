@@ -1,4 +1,5 @@
 # etdc.yaml with object context and DVFH. It runs a detector on every image, at inference too.
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: etdc.yaml
 MODEL:
   OBJECTS:

@@ -1,4 +1,5 @@
 # etdc.yaml on detectron2's FPN: each box is pooled from the level that fits its size.
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: etdc.yaml
 MODEL:
   BACKBONE:

@@ -1,3 +1,4 @@
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: etdc_r101_vg1.2.yaml
 DATASETS:
   TRAIN: [vg_v1.0_train]

@@ -1,5 +1,6 @@
 # ETDC + TCM + DVFH as published (sections III and IV-B). docs/etdc.md marks what the paper leaves
 # open. The other paper configs are deltas of this one.
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: ../base_etdc.yaml
 MODEL:
   WEIGHTS: detectron2://ImageNetPretrained/MSRA/R-101.pkl

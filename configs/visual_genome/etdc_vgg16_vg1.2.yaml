@@ -1,4 +1,5 @@
 # The paper's ETDC(VGG16), on conv5_3.
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: etdc_r101_vg1.2.yaml
 MODEL:
   WEIGHTS: ""

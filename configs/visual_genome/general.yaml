@@ -1,5 +1,6 @@
 # Continues the general model on Visual Genome, on larger images and with its trunk learning.
 # It is for a GPU, and has not been trained.
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: ../everyday/general.yaml
 MODEL:
   WEIGHTS: general

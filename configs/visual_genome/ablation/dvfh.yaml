@@ -1,4 +1,5 @@
 # Table III: DVFH alone.
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: ../etdc_r101_vg_coco.yaml
 MODEL:
   TCM:

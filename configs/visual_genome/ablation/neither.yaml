@@ -1,4 +1,5 @@
 # Table III: neither TCM nor DVFH.
+# For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: ../etdc_r101_vg_coco.yaml
 MODEL:
   TCM:
