@@ -2,11 +2,11 @@
 
 import argparse
 import shlex
+from functools import partial
 from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import launch
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 
@@ -14,7 +14,8 @@ from ..data.context_store import StoreError
 from ..engine import CaptionTrainer
 from ..engine.checkpoints import AtomicCheckpointer
 from ..engine.devices import fit_to_machine
-from ..engine.distributed import joined_if_launched
+from ..engine.distributed import torchrun_rank
+from ..engine.launcher import launch
 from ..engine.training.trainer import results_folder
 from ..errors import InputError
 from ..layers import tune_for_cpu
@@ -23,24 +24,43 @@ from .common import config_from, start_logging
 
 def run(args: argparse.Namespace) -> int:
     cfg = config_from(args)
+    _check_processes(args)
+    return launch(
+        partial(_work, cfg, args),
+        device=cfg.MODEL.DEVICE,
+        processes=args.num_gpus,
+        machines=args.num_machines,
+        machine_rank=args.machine_rank,
+        url=args.dist_url,
+    )
+
+
+def _check_processes(args: argparse.Namespace) -> None:
     if not 1 <= args.num_gpus <= max(torch.cuda.device_count(), 1):
         raise InputError(
             f"--num-gpus is {args.num_gpus}, and this machine has {torch.cuda.device_count()}. "
             "For several processes on CPUs, use torchrun."
         )
-    machines = args.num_machines, args.machine_rank, args.dist_url
-    if args.num_machines > 1 and (args.dist_url == "auto" or not torch.cuda.is_available()):
+    if args.num_machines > 1 and (args.dist_url == "auto" or not torch.cuda.device_count()):
         raise InputError("--num-machines needs GPUs and --dist-url. On CPUs, use torchrun.")
-    try:
-        with joined_if_launched(cfg.MODEL.DEVICE):
-            launch(_work, args.num_gpus, *machines, (cfg, args))
-    except StoreError as error:
-        command = shlex.join(["densecap", "context", "--config-file", args.config_file, *args.opts])
-        raise InputError(f"{error.cause} Run: {command}") from None
-    return 0
+    if not 0 <= args.machine_rank < args.num_machines:
+        raise InputError(
+            f"--machine-rank is {args.machine_rank}, and --num-machines is {args.num_machines}. "
+            "The machines are numbered from 0."
+        )
+    if args.num_gpus * args.num_machines > 1 and torchrun_rank():
+        raise InputError("torchrun starts the processes. Leave out --num-gpus and --num-machines.")
 
 
 def _work(cfg: CfgNode, args: argparse.Namespace) -> None:
+    try:
+        _train_or_evaluate(cfg, args)
+    except StoreError as error:
+        command = shlex.join(["densecap", "context", "--config-file", args.config_file, *args.opts])
+        raise InputError(f"{error.cause} Run: {command}") from None
+
+
+def _train_or_evaluate(cfg: CfgNode, args: argparse.Namespace) -> None:
     start_logging(Path(cfg.OUTPUT_DIR))
     cfg = fit_to_machine(cfg)
     if args.eval_only:

@@ -3,31 +3,91 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from typing import NamedTuple, TypeVar
 
 import torch
 from detectron2.utils import comm
 from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..errors import InputError
+
+Share = TypeVar("Share")
+
+# A training step that waits this long is stuck. It is the limit of detectron2's `launch`.
+_STEP_TIMEOUT = timedelta(minutes=30)
+# A process that dies closes its connections, so this limit does not delay finding that out.
+_WORK_TIMEOUT = timedelta(days=30)
+
+_patient_group: distributed.ProcessGroup | None = None
+
+
+class Rank(NamedTuple):
+    """Places a process among all, and among those of its machine. They meet at `url`."""
+
+    rank: int
+    world_size: int
+    local_rank: int
+    local_size: int
+    url: str
+
+
+def torchrun_rank() -> Rank | None:
+    """Return this process's place, if `torchrun` has started it with others."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return None
+    defaults = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
+    rank, size, local_rank, local_size = (int(os.environ.get(*pair)) for pair in defaults.items())
+    return Rank(rank, size, local_rank, local_size, "env://")
 
 
 @contextmanager
-def joined_if_launched(device: str) -> Iterator[None]:
-    """Join the other processes that `torchrun` has started, if it has: over gloo on CPUs."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or distributed.is_initialized():
+def joined_if_launched(device: str, place: Rank | None = None) -> Iterator[None]:
+    """Join the other processes, over NCCL on GPUs and gloo on CPUs, and at the end wait for them.
+
+    Args:
+        place: by default the one that `torchrun` has given. A process without one works alone.
+    """
+    global _patient_group
+    place = place or torchrun_rank()
+    if place is None or distributed.is_initialized():
         yield
         return
     on_gpus = device.startswith("cuda") and torch.cuda.is_available()
     if on_gpus:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    distributed.init_process_group("nccl" if on_gpus else "gloo")
-    # detectron2's `launch` takes this step too, but it needs CUDA.
-    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        if place.local_size > torch.cuda.device_count():
+            raise InputError(
+                f"This machine has {torch.cuda.device_count()} GPUs for {place.local_size} "
+                "processes. Start one process for each GPU."
+            )
+        torch.cuda.set_device(place.local_rank)
+    try:
+        distributed.init_process_group(
+            "nccl" if on_gpus else "gloo", place.url, _STEP_TIMEOUT, place.world_size, place.rank
+        )
+    except (RuntimeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"The processes cannot meet at {place.url}: {cause}") from None
     if hasattr(comm, "create_local_process_group"):
-        comm.create_local_process_group(local_size)
+        comm.create_local_process_group(place.local_size)
     else:  # Release 0.6 has no public way.
-        comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(local_size)
+        comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(place.local_size)
+    _patient_group = distributed.new_group(backend="gloo", timeout=_WORK_TIMEOUT)
     yield
-    comm.synchronize()
+    gather_when_done(None)
+    _patient_group = None
     distributed.destroy_process_group()
+
+
+def gather_when_done(share: Share) -> list[Share]:
+    """Return every process's share, however long the last one still has to work on its own."""
+    return list(comm.all_gather(share, _patient_group))
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """Return the model itself, if `DistributedDataParallel` stands around it."""
+    return model.module if isinstance(model, DistributedDataParallel) else model
 
 
 def share_batch_statistics(model: nn.Module) -> None:

@@ -13,7 +13,10 @@ from ..helpers import ACN, ROOT, tiny_arguments, tiny_config, torchrun, write_js
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory, scenes_folder):
-    """Both model kinds, one image a rank, on data in which every other image has no phrase."""
+    """Both model kinds, one image a rank, on data in which every other image has no phrase.
+
+    Then `context` and `predict`, in which one rank ends after the group's time limit has passed.
+    """
     folder, commands = tmp_path_factory.mktemp("ranks"), []
     dvfh = {"MODEL.DVFH.ENABLED": True, "MODEL.DVFH.WARMUP_ITERS": 1, "MODEL.DVFH.QUANTILE": 0.5}
     for kind, name, extra in (("regions", "scenes/etdc.yaml", dvfh), ("captions", ACN, {})):
@@ -27,9 +30,15 @@ def runs(tmp_path_factory, scenes_folder):
             "OUTPUT_DIR": folder / kind,
         }
         commands.append(["train", *tiny_arguments(options, name)])
+    needs_objects = {"DATASETS.TRAIN": (str(scenes_folder / "regions.json"),)} | dvfh
+    needs_objects |= detectron2_detector(folder)
+    write_json(folder / "context.json", needs_objects)
+    flags = ["--model", str(folder / "captions"), "--output", str(folder / "predicted")]
+    late = [["context", *tiny_arguments(needs_objects)], ["predict", str(scenes_folder), *flags]]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DENSECAP_CACHE", str(folder / "cache"))
-        torchrun(ROOT / "tests" / "engine" / "one_rank.py", json.dumps(commands))
+        done = torchrun(ROOT / "tests" / "engine" / "one_rank.py", json.dumps([commands, late]))
+    (folder / "stderr").write_text(done.stderr)
     return folder
 
 
@@ -55,14 +64,16 @@ def test_the_histogram_counts_the_words_of_both_ranks(runs):
     assert counts["tally"][2] > 0
 
 
-def test_ranks_share_the_filling_of_a_store(tiny_scenes, tmp_path, monkeypatch):
-    data = str(tiny_scenes / "regions.json")
-    options = detectron2_detector(tmp_path) | {
-        "DATASETS.TRAIN": (data,),
-        "MODEL.DVFH.ENABLED": True,
-    }
-    done = torchrun("-m", "densecap_d2", "context", *tiny_arguments(options))
-    assert "this process has 6 images" in done.stderr
+def test_predict_waits_for_a_rank_that_ends_late(runs):
+    predictions = json.loads((runs / "predicted" / "predictions.json").read_text())
+    assert sorted(prediction["image_id"] for prediction in predictions) == list(range(12))
+
+
+def test_ranks_share_the_filling_of_a_store_and_wait_for_the_last(runs, tmp_path, monkeypatch):
+    options = json.loads((runs / "context.json").read_text())
+    (data,) = options["DATASETS.TRAIN"]
+    assert f"{data}: this process has 6 images" in (runs / "stderr").read_text()
+    monkeypatch.setenv("DENSECAP_CACHE", str(runs / "cache"))
     shared = StorePlan(tiny_config(options), data).open()
     monkeypatch.setenv("DENSECAP_CACHE", str(tmp_path / "alone"))
     plan = StorePlan(tiny_config(options), data)

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from densecap_d2.cli import main
+from densecap_d2.engine import launcher
 
 from ..helpers import tiny_arguments, tiny_model
 
@@ -21,6 +22,8 @@ PROCESSES.set_forkserver_preload([__name__, "torch._dynamo"])
 
 def train(arguments, cache):
     os.setsid()
+    # With MODEL.DEVICE cpu, --num-gpus 2 then starts two processes on the CPU, and at once.
+    torch.cuda.device_count, launcher._START_METHOD = lambda: 2, "fork"
     os.environ["DENSECAP_CACHE"] = cache
     multiprocessing.set_start_method("fork", force=True)
     torch.set_num_threads(1)
@@ -31,7 +34,7 @@ def train(arguments, cache):
 def start(scenes_folder):
     started = []
 
-    def start(folder, options):
+    def start(folder, options, *flags):
         options = {
             "DATASETS.TRAIN": scenes_folder / "regions.json",
             "OUTPUT_DIR": folder,
@@ -42,13 +45,15 @@ def start(scenes_folder):
             "MODEL.ETDC.DROPOUT": 0.1,
             "INPUT.MIN_SIZE_TRAIN": (48, 64),
         } | options
-        arguments = tiny_arguments(options), os.environ["DENSECAP_CACHE"]
+        arguments = [*flags, *tiny_arguments(options)], os.environ["DENSECAP_CACHE"]
         started.append(PROCESSES.Process(target=train, args=arguments))
         started[-1].start()
         return started[-1]
 
     yield start
     for process in started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.kill()
 
 
@@ -90,6 +95,24 @@ def test_a_signalled_run_saves_first_and_resumes_to_the_weights_of_an_unbroken_o
         assert finish(process) == 128 + number
         assert newest(folder) > f"model_000{periodic}.pth"
     assert finish(start(folder, options)) == 0
+    assert_same_ends(tmp_path / "whole", folder)
+
+
+def test_a_signal_to_the_launcher_has_its_processes_save_before_it_exits(start, tmp_path):
+    flags, folder = ("--num-gpus", "2"), tmp_path / "broken"
+    options = {"SOLVER.CHECKPOINT_PERIOD": 7, "SOLVER.MAX_ITER": 20}
+    # A scheduler may signal the parent alone, and a terminal signals every process.
+    for send, number, periodic in ((os.kill, signal.SIGTERM, 6), (os.killpg, signal.SIGINT, 13)):
+        process, name = start(folder, options, *flags), f"model_{periodic:07d}.pth"
+        wait_for(lambda name=name: newest(folder) == name, process)
+        time.sleep(0.02)
+        send(process.pid, number)
+        assert finish(process) == 128 + number
+        assert name < newest(folder) < f"model_{periodic + 7:07d}.pth"
+        with pytest.raises(ProcessLookupError):  # No process is left.
+            os.killpg(process.pid, 0)
+    for place in (folder, tmp_path / "whole"):
+        assert finish(start(place, options, *flags)) == 0
     assert_same_ends(tmp_path / "whole", folder)
 
 

@@ -29,6 +29,7 @@ from ...storage.files import as_file_name, digest
 from ...structures.boxes import to_corners
 from ...visualization import draw_regions, without_repeats
 from ...visualization.report import ReportImage, write_report
+from ..distributed import gather_when_done
 from .journal import Entry, Journal
 from .output_folder import OutputFolder
 from .predictor import CaptionPredictor
@@ -77,7 +78,7 @@ def caption_files(
         journal = Journal(output.journals / digest([predictor._digest, options, every]))
         job = _Job(sources, boxes, truth, output, journal)
         try:
-            shares = comm.all_gather(job.caption(predictor, every))
+            shares = gather_when_done(job.caption(predictor, every))
         except (KeyboardInterrupt, OutputError):
             if is_main:
                 job.write_unfinished_predictions()

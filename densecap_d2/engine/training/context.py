@@ -20,6 +20,7 @@ from ...modeling import ObjectExtractor
 from ...progress import progress
 from ...storage.files import as_file_name, cache_root, datasets_root, digest, require
 from ...structures import ObjectContext
+from ..distributed import gather_when_done
 
 logger = logging.getLogger(__name__)
 
@@ -94,12 +95,12 @@ class StorePlan:
             return []
         extractor = ObjectExtractor.from_config(self._cfg)
         detections = self._read_detections()
-        comm.synchronize()  # every process has looked before any writes
+        gather_when_done(None)  # every process has looked before any writes
         if missing is None:
             missing = list(range(len(self._images)))
             if comm.is_main_process():
                 self._create((detections or extractor.detector).names)
-            comm.synchronize()
+            gather_when_done(None)
 
         store, mapper = ContextStore(self.folder), CaptionMapper(self._cfg, is_train=False)
         share = missing[comm.get_rank() :: comm.get_world_size()]
@@ -128,7 +129,7 @@ class StorePlan:
                 store.write(pending)
                 pending.clear()
         store.write(pending)
-        return [failure for share in comm.all_gather(failures) for failure in share]
+        return [failure for share in gather_when_done(failures) for failure in share]
 
     def _current(self) -> ContextStore:
         store = ContextStore(self.folder)

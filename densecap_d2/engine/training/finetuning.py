@@ -18,20 +18,14 @@ from ...data.formats.predictions import write_predictions
 from ...data.media.sources import Source
 from ...errors import InputError
 from ...metrics import Meteor, find_meteor
-from ...modeling import (
-    Captioner,
-    DenseCaptioner,
-    FrozenTrunk,
-    WordEmbedding,
-    captions_whole_images,
-)
-from ...storage.files import cache_root
+from ...modeling import Captioner, DenseCaptioner, WordEmbedding, captions_whole_images
 from ..checkpoints import load_model, model_config
 from ..inference.batch_prediction import caption_files
 from ..inference.export import export_model
 from .context import StorePlan, datasets_with_objects
 from .finetuning_data import MAX_WORDS, Record, Scores, hold_out, readable_images, score_model
 from .finetuning_losses import LossesThatKeep
+from .prepare import cache_trunk_features
 from .solver import build_optimizer
 from .trainer import CaptionTrainer
 
@@ -202,8 +196,8 @@ def _training_config(
 def load_dense_captioner(cfg: CfgNode, *, cached: bool) -> DenseCaptioner:
     """Return the model of `cfg`. If `cached`, its frozen trunk runs once for each image."""
     model = cast(DenseCaptioner, load_model(cfg))
-    for trunk in model.parts(FrozenTrunk) if cached else ():
-        trunk.cache_in(cache_root() / "features")
+    if cached:
+        cache_trunk_features(model)
     return model
 
 

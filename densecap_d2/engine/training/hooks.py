@@ -90,7 +90,10 @@ class SaveOnSignal(HookBase):
             if self.trainer.iter + 1 < self.trainer.max_iter:  # or else it has just been saved
                 self._save()
             comm.synchronize()  # a launcher ends all processes once the first has gone
-            logger.warning("Stopped by %s. Go on with --resume.", signal.Signals(number).name)
+            if comm.is_main_process():
+                logger.warning(
+                    "Stopped after %d steps. Go on with --resume.", self.trainer.iter + 1
+                )
             raise SystemExit(128 + number)
 
     def after_train(self) -> None:

@@ -9,7 +9,6 @@ from typing import Any, cast
 
 from detectron2.config import CfgNode
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
 from ...data import Records, load_dataset, survey
 from ...data.context_store import ContextStore
@@ -23,6 +22,7 @@ from ...modeling.etdc.phrase_memory import PhraseBank, PhraseMemory
 from ...modeling.stacked_lstm import SelfCriticalLoss
 from ...storage.files import cache_root
 from ...text import Vocabulary, tokenize
+from ..distributed import unwrapped
 from .context import open_training_stores
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def prepare_for_training(model: nn.Module, cfg: CfgNode) -> None:
     also connects the stored objects, the feature cache and the self-critical reward if the config
     has them. The weights and counts of a resumed run stay as they are.
     """
-    captioner = model.module if isinstance(model, DistributedDataParallel) else model
+    captioner = unwrapped(model)
     if not isinstance(captioner, Captioner):
         raise InputError(f"prepare_for_training takes a captioner, not {type(captioner).__name__}.")
     datasets = load_datasets(cfg, cfg.DATASETS.TRAIN)
@@ -100,7 +100,13 @@ def connect_training_aids(model: Captioner, cfg: CfgNode, datasets: Mapping[str,
     if isinstance(model, ImageCaptioner) and cfg.MODEL.LSTM.SELF_CRITICAL:
         captions = (record["captions"] for records in datasets.values() for record in records)
         model.self_critical = SelfCriticalLoss(captions, cfg.MODEL.LSTM.REWARDED_BEAMS)
-    for trunk in model.parts(FrozenTrunk) if cfg.MODEL.TRUNK.CACHE else ():
+    if cfg.MODEL.TRUNK.CACHE:
+        cache_trunk_features(model)
+
+
+def cache_trunk_features(model: Captioner) -> None:
+    """Have the model's frozen trunk run once for each input, and keep its features on disk."""
+    for trunk in model.parts(FrozenTrunk):
         logger.info("Features are cached in %s", trunk.cache_in(cache_root() / "features"))
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from detectron2.config import CfgNode
@@ -13,9 +13,10 @@ from detectron2.evaluation import inference_context
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
-from torch.nn.parallel import DistributedDataParallel
 
 from ...data import CaptionMapper, EvaluationLoader
+from ...modeling import Captioner
+from ..distributed import gather_when_done, unwrapped
 from .context import StorePlan
 from .prepare import load_datasets
 
@@ -55,8 +56,7 @@ class ValidationLoss(HookBase):
 
     @torch.no_grad()
     def _losses_of_each_image(self) -> list[dict[str, Any]]:
-        model, rows = self.trainer.model, []
-        model = model.module if isinstance(model, DistributedDataParallel) else model
+        model, rows = cast(Captioner, unwrapped(self.trainer.model)), []
         self._loader = self._loader or self._build_loader()
         gpus = [model.device] if model.device.type == "cuda" else []
         # A storage of its own keeps the RPN's statistics out of the training log.
@@ -116,7 +116,7 @@ class Evaluate(HookBase):
             logger.error("Evaluation failed, and training goes on: %s", error)
             self.trainer.model.train()
             score = None
-        self._tell(comm.all_gather(score)[0], done - 1)
+        self._tell(gather_when_done(score)[0], done - 1)
 
     def after_train(self) -> None:
         if self.trainer.iter >= self.trainer.max_iter:
