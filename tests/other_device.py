@@ -32,6 +32,9 @@ class OtherDevice(TorchFunctionMode):
     """While it is entered, tensors can be made on `DEVICE` and moved to it."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
+        if (getattr(function, "__module__", None) or "").startswith("densecap_d2"):
+            with self:  # Our loops pass for one operation, and their steps must be watched too.
+                return function.__wrapped__(*args, **kwargs or {})
         with torch._C.DisableTorchFunctionSubclass():
             return _call(function, args, dict(kwargs or {}))
 

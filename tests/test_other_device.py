@@ -12,7 +12,7 @@ from densecap_d2.cli import main
 from densecap_d2.engine.training.context import StorePlan
 from densecap_d2.engine.training.finetuning_losses import LossesThatKeep
 from densecap_d2.engine.training.samples import SampleWriter
-from densecap_d2.modeling import Resampler
+from densecap_d2.modeling import Resampler, WordEmbedding
 from densecap_d2.modeling.etdc.phrase_memory import PhraseBank
 from densecap_d2.structures import ObjectContext
 
@@ -148,6 +148,18 @@ def test_a_planted_mismatch_is_found(monkeypatch):
     monkeypatch.setattr(ObjectContext, "to", lambda objects, device: objects)
     with pytest.raises(DeviceMismatch):
         model([image])
+
+
+def test_a_mismatch_planted_in_a_step_of_the_search_is_found(monkeypatch):
+    model, logits = tiny_model(ON_DEVICE, ACN), WordEmbedding.logits
+
+    def biased(embedding, states):
+        scores = logits(embedding, states)
+        return scores + torch.zeros(scores.shape)
+
+    monkeypatch.setattr(WordEmbedding, "logits", biased)
+    with pytest.raises(DeviceMismatch):
+        model([random_input()])
 
 
 @pytest.mark.parametrize(

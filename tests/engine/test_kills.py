@@ -105,7 +105,7 @@ def test_a_signal_to_the_launcher_has_its_processes_save_before_it_exits(start, 
     for send, number, periodic in ((os.kill, signal.SIGTERM, 6), (os.killpg, signal.SIGINT, 13)):
         process, name = start(folder, options, *flags), f"model_{periodic:07d}.pth"
         wait_for(lambda name=name: newest(folder) == name, process)
-        time.sleep(0.02)
+        time.sleep(0.06)
         send(process.pid, number)
         assert finish(process) == 128 + number
         assert name < newest(folder) < f"model_{periodic + 7:07d}.pth"
