@@ -290,3 +290,26 @@ def test_a_legacy_encoding_is_read_and_named(tmp_path, caplog, encoding, caption
     content = "image,caption\n" + "\n" * blank_lines + "".join(f"a.jpg,{c}\n" for c in captions)
     assert read_annotations(save(tmp_path / "labels", content, encoding)).phrases(0) == captions
     assert ("If that is garbled" in caplog.text) == (encoding != "utf-8")
+
+
+def test_a_damaged_cell_of_label_studios_shapes_is_refused(tmp_path):
+    damaged = files.label_studio_csv(REGIONS).replace('"[{', '"**[{', 1)
+    with pytest.raises(DenseCapError, match=r"labels, line 2: .* in other tasks a list of shapes"):
+        read_annotations(save(tmp_path / "labels", damaged))
+
+
+def test_label_studios_texts_without_a_box_are_left_out_with_a_warning(tmp_path, caplog):
+    rows = json.loads(files.label_studio_min(REGIONS))
+    read_annotations(save(tmp_path / "whole", json.dumps(rows)))
+    assert "no box" not in caplog.text
+    rows[0] = {key: value for key, value in rows[0].items() if "original_width" not in str(value)}
+    assert read_annotations(save(tmp_path / "labels", json.dumps(rows))).phrases(0) == []
+    assert "1 tasks have a text with no box" in caplog.text
+    assert "labels, task 1" in caplog.text
+
+
+def test_an_error_shows_a_line_break_or_a_colour_code_without_obeying_it(tmp_path):
+    record = {"file_name": "a.jpg", "bbox": ["1\n\x1b[32m", 2, 3, 4], "caption": "a"}
+    with pytest.raises(DenseCapError, match=r'"1\\n\\x1b\[32m"') as refusal:
+        read_annotations(save(tmp_path / "labels", json.dumps([record])))
+    assert str(refusal.value).isprintable()

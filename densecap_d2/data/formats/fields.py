@@ -49,8 +49,9 @@ class FieldError(Exception):
 
 
 def shown(value: Any) -> str:
-    """Return a value as an error message quotes it."""
+    """Return a value as an error message quotes it: short, with invisible characters escaped."""
     text = f'"{value}"' if isinstance(value, str) else "null" if value is None else repr(value)
+    text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[:61])
     return text if len(text) <= 60 else text[:57] + "..."
 
 

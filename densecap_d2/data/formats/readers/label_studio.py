@@ -78,6 +78,13 @@ def add_tasks(builder: TableBuilder, tasks: list[tuple[str, Task]]) -> None:
     if len(labelled) < len(tasks):
         logger.warning("%d tasks are not labelled, and are left out.", len(tasks) - len(labelled))
     has_shapes = any(region.shape for _, task in labelled for region in task.regions or ())
+    loose = [place for place, task in labelled if any(map(_is_loose, task.regions or ()))]
+    if has_shapes and loose:
+        logger.warning(
+            "%d tasks have a text with no box, which is left out. The first: %s.",
+            len(loose),
+            loose[0],
+        )
     names = _file_names({task.address for _, task in labelled})
     builder.units, builder.foreign_paths = "width_and_height", True
 
@@ -94,6 +101,10 @@ def add_tasks(builder: TableBuilder, tasks: list[tuple[str, Task]]) -> None:
         parse_parts(regions, "region", lambda region: add_region(name, region))
 
     parse_each(labelled, add_task)
+
+
+def _is_loose(region: Region) -> bool:
+    return not region.shape and any(region.texts.values())
 
 
 def is_shape(value: Any) -> bool:

@@ -9,7 +9,7 @@ from .. import fields
 from ..builder import TableBuilder
 from ..columns import CAPTION_NAMES, plain
 from ..delimited import read_json_cells
-from ..fields import FieldError, parse_each
+from ..fields import FieldError, parse_each, shown
 from ..label_file import LabelFile
 from .label_studio import Region, Task, add_tasks, image_address, is_shape
 
@@ -38,8 +38,17 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
     controls = (
         _text_controls(records, builder.options.text) if builder.options.needs_captions else []
     )
+    shape_controls = {key for record in records for key in record if _shapes(record[key])}
+    parse_each(rows, lambda record: _require_shapes(record, shape_controls))
     tasks = parse_each(rows, lambda record: _task(record, controls))
     add_tasks(builder, [(place, task) for (place, _), task in zip(rows, tasks, strict=True)])
+
+
+def _require_shapes(record: dict[str, Any], shape_controls: set[str]) -> None:
+    """Refuse a damaged list of shapes, which would otherwise pass for an image with no region."""
+    for key, value in record.items():
+        if key in shape_controls and isinstance(value, str) and value:
+            raise FieldError(f'"{key}" is {shown(value)}, and in other tasks a list of shapes.')
 
 
 def _text_controls(records: list[dict[str, Any]], chosen: str) -> list[str]:
