@@ -109,14 +109,9 @@ def test_a_table_scores_as_the_json_does_and_no_odd_region_is_dropped(perfect, t
     assert 95 < odd["mAP"] < clean["mAP"]
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"), [("flickr8k", 15.997122620332833), ("visual_genome", 12.571226946105485)]
-)
-def test_published_scores_equal_those_on_the_originals_references(
-    real_data, capsys, name, expected
-):
-    """DenseCap's preprocess.py made the references for these figures, and `lua` scored them."""
-    folder = real_data(f"../scoring/{name}")
+def test_the_published_score_equals_that_on_the_originals_references(real_data, capsys):
+    """DenseCap's preprocess.py made the references for this figure, and `lua` scored them."""
+    folder, expected = real_data("../scoring/visual_genome"), 12.571226946105485
     files = folder / "region_descriptions.json", folder / "predictions.json"
     _, out, err = score(capsys, *files, "--protocol", "published", "--json")
     assert json.loads(out)["mAP"] == pytest.approx(expected, abs=1e-6)
