@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ...errors import InputError
 from ...storage.weights_file import Weights
-from .hub_weights import create_timm_model
+from .hub_weights import create_timm_model, read_hub_weights, unusable_weights
 from .pretrained import PretrainedPart
 
 logger = logging.getLogger(__name__)
@@ -90,6 +90,15 @@ class TimmTrunk(PretrainedPart, Backbone):
         return self
 
     def pretrained_weights(self) -> Weights:
+        if isinstance(self.network, _ViTBlocks) and self.weights != "timm":
+            # timm would build a second network, and copy the tensors twice on the way into it.
+            try:
+                public = read_hub_weights(self.weights)
+            except Exception as error:  # The hub's client and safetensors share no base class.
+                raise unusable_weights(self.weights, self.name, error) from error
+            own = self.network.vit.state_dict()
+            if all(key in public and public[key].shape == own[key].shape for key in own):
+                return {f"vit.{key}": public[key].to(own[key].dtype) for key in own}
         return dict(self._create(self.weights).state_dict())
 
     def _create(self, weights: str | None) -> nn.Module:
