@@ -6,7 +6,14 @@ from .kernels import Conv2d, tune_for_cpu
 from .loops import map_chunks, while_loop
 from .maps import ChannelNorm, ConvBlock, ImageSizes, inside_images, mean_inside
 from .regions import pool_regions, soft_nms
-from .transformer import AddAndNorm, FeedForward, KeyValueCache, MultiHeadAttention, sine_positions
+from .transformer import (
+    AddAndNorm,
+    FeedForward,
+    KeyValueCache,
+    MultiHeadAttention,
+    masked_softmax,
+    sine_positions,
+)
 
 __all__ = [
     "AddAndNorm",
@@ -22,6 +29,7 @@ __all__ = [
     "MultiHeadAttention",
     "inside_images",
     "map_chunks",
+    "masked_softmax",
     "mean_inside",
     "pool_regions",
     "sine_positions",

@@ -1,5 +1,8 @@
 """Computes by a faster route on a CPU than PyTorch's own choice."""
 
+import ctypes
+import os
+import platform
 from typing import Any
 
 import detectron2.layers
@@ -9,28 +12,9 @@ from torch.nn import functional as F
 from torch.nn.grad import conv2d_input
 
 _MANY_CHANNELS = 64  # below this, copying the patches costs more than it saves
-_FEW_PAIRS = 16  # of a query and a key
 _VECTOR = 16  # channels in an AVX-512 register
-
-
-def attention(
-    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool
-) -> Tensor:
-    """Return `F.scaled_dot_product_attention`, without its set-up where there are few pairs."""
-    pairs = queries.shape[2], keys.shape[2]
-    if (
-        pairs[0] * pairs[1] > _FEW_PAIRS
-        or torch.jit.is_tracing()
-        or torch.is_grad_enabled()
-        or not _suits_onednn(queries)
-    ):
-        return F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
-    scores = (queries[:, :, :, None] * keys[:, :, None]).sum(4) * keys.shape[3] ** -0.5
-    if causal:
-        mask = torch.ones(pairs, dtype=torch.bool).tril()
-    if mask is not None:
-        scores.masked_fill_(~mask, -float("inf"))
-    return (scores.softmax(3)[..., None] * values[:, :, None]).sum(3)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_LARGEST_REUSED_BLOCK, _MOST_BYTES_KEPT = 2**25, 2**30
 
 
 def convolve(conv: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -111,13 +95,25 @@ class FoldedConv2d(detectron2.layers.Conv2d):
 
 
 def tune_for_cpu(model: nn.Module) -> None:
-    """Switch the linear layers and detectron2 convolutions before a model's heads to our kernels.
+    """Switch a model's detectron2 convolutions to our kernels, and have the process reuse memory.
 
     Only the layers' classes change. Their tensors, names and hooks stay, so the model can still be
     trained, saved and moved to a GPU. `CaptionPredictor` and `CaptionTrainer` take this step.
     """
-    tuned: dict[type, type] = {detectron2.layers.Conv2d: FoldedConv2d}
-    for name, module in model.named_modules():
-        # The heads pick a kernel for each layer. On their thousand-row products BLAS is as fast.
-        if not name.startswith(("roi_heads.", "decoder.")):
-            module.__class__ = tuned.get(type(module), type(module))
+    for module in model.modules():
+        if type(module) is detectron2.layers.Conv2d:
+            module.__class__ = FoldedConv2d
+    _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing freed tensors back to the system, unless the user has tuned it.
+
+    Each page would fault again at the next image. By default its limits follow the largest block
+    that was freed so far, so the cost differs from one program to the next by chance.
+    """
+    tuned = {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"} & set(os.environ)
+    if platform.libc_ver()[0] == "glibc" and not tuned:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BLOCK)
+        libc.mallopt(_M_TRIM_THRESHOLD, _MOST_BYTES_KEPT)

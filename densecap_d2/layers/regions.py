@@ -12,13 +12,14 @@ from torchvision.ops import roi_align
 
 from .loops import map_chunks, while_loop
 
-_BOXES_AT_ONCE = 64  # keeps the half-pooled maps in the processor's cache
+_BOXES_AT_ONCE = 32  # keeps the half-pooled maps in the processor's cache
 
 
 def pool_regions(maps: Tensor, boxes: Sequence[Tensor], *, size: int, stride: int) -> Tensor:
     """Pool each box as detectron2's "ROIAlignV2" does with an adaptive sampling ratio.
 
-    This is RoIAlign (He et al. 2017). On a CPU it is computed by matrix products.
+    This is RoIAlign (He et al. 2017). On a CPU it is computed by matrix products, which
+    skip more of the map if the boxes are in order from left to right.
 
     Args:
         maps: (B, channels, height, width)
@@ -33,23 +34,24 @@ def pool_regions(maps: Tensor, boxes: Sequence[Tensor], *, size: int, stride: in
 
     # torchvision's CPU kernel takes one thread and one channel at a time. Bilinear sampling and
     # averaging are both separable, so pooling is one product along the rows and one along columns.
-    _, channels, height, width = maps.shape
+    height, width = maps.shape[2:]
     corners = torch.cat(list(boxes)).float() / stride - 0.5
     counts = [per_image.shape[0] for per_image in boxes]
     rows = _bin_weights(corners[:, 1], corners[:, 3], size, height).to(maps).split(counts)
     columns = _bin_weights(corners[:, 0], corners[:, 2], size, width).to(maps).split(counts)
-    parts = []
-    for image, by_row, by_column in zip(maps.permute(0, 2, 3, 1), rows, columns, strict=True):
-        flat = image.reshape(height, width * channels)
-        parts.append(
-            map_chunks(partial(_pool, flat, channels), (by_row, by_column), _BOXES_AT_ONCE)
-        )
+    parts = [
+        map_chunks(partial(_pool, image.contiguous()), (by_row, by_column), _BOXES_AT_ONCE)
+        for image, by_row, by_column in zip(maps.permute(0, 2, 3, 1), rows, columns, strict=True)
+    ]
     return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
-def _pool(flat: Tensor, channels: int, down: Tensor, across: Tensor) -> Tensor:
-    """Pool one map (height, width * channels) by the bins' weights along both axes."""
-    return across[:, None] @ (down @ flat).unflatten(2, (-1, channels))
+def _pool(image: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """Pool a map (height, width, channels) by the bins' weights along its two axes."""
+    used = (across.sum((0, 1)) > 0).int()
+    first, stop = used.argmax(0), used.shape[0] - used.flip(0).argmax(0)
+    half_pooled = down @ image[:, first:stop].flatten(1)
+    return across[:, None, :, first:stop] @ half_pooled.unflatten(2, (-1, int(image.shape[2])))
 
 
 def _bin_weights(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:

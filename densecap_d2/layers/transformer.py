@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import wrap_torch_function
 
 from ..errors import InputError
-from .kernels import attention
 
 
 class _SlicedLinear(nn.Linear):
@@ -65,12 +65,18 @@ class MultiHeadAttention(nn.Module):
         Args:
             mask: broadcasts to (N, heads, queries, keys); true where a key may be read.
         """
-        attended = attention(queries, keys, values, mask, causal)
+        attended = F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
         return self.out(attended.transpose(1, 2).flatten(2))
 
     def _split(self, projected: Tensor) -> tuple[Tensor, ...]:
         parts = projected.chunk(int(projected.shape[2]) // self.width, dim=2)
         return tuple(x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in parts)
+
+
+@wrap_torch_function(lambda scores, visible: (scores, visible))
+def masked_softmax(scores: Tensor, visible: Tensor) -> Tensor:
+    """Return the softmax over the `visible` ones along the last axis, which has at least one."""
+    return scores.masked_fill(~visible, -float("inf")).softmax(-1)
 
 
 class KeyValueCache:

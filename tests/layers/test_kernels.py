@@ -1,11 +1,12 @@
+import platform
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional as F
-from torch.profiler import profile
 
 from densecap_d2.layers import Conv2d
-from densecap_d2.layers.kernels import attention
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -25,16 +26,23 @@ def test_a_convolution_gives_pytorchs_values_and_gradients(layout, size, options
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("hidden", [None, "mask", "causal"])
-@pytest.mark.parametrize(("asking", "asked"), [(1, 1), (1, 16), (3, 2), (4, 4), (5, 5)])
-def test_attention_over_few_pairs_gives_pytorchs_values(asking, asked, hidden):
-    queries, (keys, values) = torch.randn(6, 2, asking, 8), torch.randn(2, 6, 2, asked, 8)
-    mask = torch.arange(asked) <= torch.arange(6).view(6, 1, 1, 1) if hidden == "mask" else None
-    with torch.no_grad(), profile(acc_events=True) as ran:
-        found = attention(queries, keys, values, mask, hidden == "causal")
-    plain = F.scaled_dot_product_attention(queries, keys, values, mask, 0, hidden == "causal")
-    torch.testing.assert_close(found, plain)
-    assert any("dot_product" in event.name for event in ran.events()) == (asking == 5)
+REFILL = """
+import resource, torch
+from densecap_d2.layers import tune_for_cpu
+
+tune_for_cpu(torch.nn.Identity())
+for _ in range(4):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    blocks = [bytearray(2**22) for _ in range(20)]
+    del blocks
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc is tuned.")
+def test_after_tuning_freed_memory_is_reused_with_no_page_faults():
+    faults = int(subprocess.check_output([sys.executable, "-c", REFILL]))
+    assert faults < 2000  # The blocks have 20,480 pages.
 
 
 @pytest.fixture

@@ -20,6 +20,14 @@ def test_pooling_equals_torchvisions_in_value_and_gradient(size, stride):
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
+def test_boxes_in_order_pool_alike_from_the_columns_that_they_cover():
+    maps, left = torch.randn(1, 3, 6, 40), torch.linspace(-60, 400, 150)[:, None]
+    boxes = left * torch.tensor([1, 0, 1, 0]) + torch.tensor([0, 5, 19, 30])
+    expected = roi_align(maps, [boxes], 2, 1 / 8, aligned=True).permute(0, 2, 3, 1)
+    pooled = pool_regions(maps, [boxes], size=2, stride=8)
+    torch.testing.assert_close(pooled, expected, atol=1e-4, rtol=1e-4)
+
+
 def test_no_boxes_give_no_features():
     pooled = pool_regions(torch.randn(1, 5, 4, 4), [torch.zeros(0, 4)], size=3, stride=8)
     assert pooled.shape == (0, 3, 3, 5)

@@ -74,10 +74,16 @@ class SecondStage(nn.Module):
     ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         """Return each image's logits and boxes after all passes."""
         counts = [per_image.shape[0] for per_image in boxes]
+        orders = [(x[:, 0] + x[:, 2]).argsort() for x in boxes]  # Pooling is faster in this order.
+        boxes = [x[order] for x, order in zip(boxes, orders, strict=True)]
         for _ in range(max(self.passes, 1)):
             logits, refined = self(maps, boxes, image_sizes)
             boxes = _clipped(refined.split(counts), image_sizes)
-        return logits.split(counts), boxes
+        places = [order.argsort() for order in orders]
+        return (
+            [x[place] for x, place in zip(logits.split(counts), places, strict=True)],
+            [x[place] for x, place in zip(boxes, places, strict=True)],
+        )
 
     def losses(
         self, maps: Sequence[Tensor], sampled: Sequence[Instances], truth: Sequence[Instances]

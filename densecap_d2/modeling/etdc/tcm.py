@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ...layers import MultiHeadAttention
+from ...layers import MultiHeadAttention, masked_softmax
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,8 @@ class Neighbourhood:
 
     def by_region(self, images: Tensor) -> Tensor:
         """Map (B, R, ...) to (N, ...)."""
-        if len(self.rows) == 1:
-            return images.squeeze(0)
-        return images.flatten(0, 1).index_select(0, self.places)
+        regions = images.flatten(0, 1)
+        return regions if len(self.rows) == 1 else regions.index_select(0, self.places)
 
 
 class TextualContext(nn.Module):
@@ -129,7 +128,7 @@ class TextualContext(nn.Module):
     @staticmethod
     def _softmax(queries: Tensor, keys: Tensor, neighbourhood: Neighbourhood) -> Tensor:
         scores = queries @ keys.transpose(3, 4) / keys.shape[-1] ** 0.5
-        return scores.masked_fill(~neighbourhood.visible[:, None, None], -float("inf")).softmax(-1)
+        return masked_softmax(scores, neighbourhood.visible[:, None, None])
 
     def _merge(self, attended: Tensor, neighbourhood: Neighbourhood) -> Tensor:
         by_region = neighbourhood.by_region(attended.permute(0, 3, 1, 2, 4))

@@ -12,6 +12,8 @@ from .... import layers
 from . import loops
 from .resampling import resample
 
+_NEGLIGIBLE = 50  # A score so far below the best has a weight of 2e-22.
+
 
 class ExportableOperators(TorchFunctionMode):
     """Replaces some functions by equal ones, in this thread and inside the `with` block alone."""
@@ -61,13 +63,19 @@ def _attention(
     return scores.softmax(-1) @ values
 
 
+def _masked_softmax(scores: Tensor, visible: Tensor) -> Tensor:
+    """Give hidden scores a floor. ONNX Runtime is slow on the denormals that they would leave."""
+    scores = scores + torch.where(visible, 0.0, -float("inf"))
+    return scores.maximum(scores.amax(-1, keepdim=True) - _NEGLIGIBLE).softmax(-1)
+
+
 def _embedding_bag(
     ids: Tensor, weight: Tensor, *, mode: str, per_sample_weights: Tensor | None, **_: Any
 ) -> Any:
     """Sum all bags at once. The exporter would loop over them."""
     if mode != "sum" or per_sample_weights is None or ids.ndim != 2:
         return NotImplemented
-    return (per_sample_weights[:, None] @ F.embedding(ids, weight)).squeeze(1)
+    return (per_sample_weights[:, None] @ F.embedding(ids, weight))[:, 0]
 
 
 def _interpolate(maps: Tensor, *, size: Any, mode: str, antialias: bool, **_: Any) -> Any:
@@ -90,7 +98,7 @@ def _argsort(
 def _argmax(values: Tensor, dim: int, keepdim: bool = False) -> Tensor:
     """Use `TopK`, which in ONNX Runtime is faster than `ArgMax`."""
     indices = values.topk(1, dim).indices
-    return indices if keepdim else indices.squeeze(dim)
+    return indices if keepdim else indices.select(dim, 0)
 
 
 def _cdist(first: Tensor, second: Tensor, p: float, **_: Any) -> Any:
@@ -118,6 +126,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     Tensor.argmax: _argmax,
     torch.cdist: _cdist,
     torch.eye: _eye,
+    layers.masked_softmax: _masked_softmax,
     F.linear: _linear,
     F.scaled_dot_product_attention: _attention,
     F.embedding_bag: _embedding_bag,

@@ -13,6 +13,7 @@ from onnxruntime import quantization
 from ...devices import MIN_QUANTIZED_WEIGHTS
 from .pictures import dead_leaves
 
+_BETWEEN = ("Add", "Relu", "MaxPool")
 _CALIBRATION_SHAPES = ((480, 640), (640, 480), (240, 320), (960, 960))
 # With all eight bits, sums would overflow on a CPU that has no VNNI instructions.
 _WEIGHTS = {"per_channel": True, "reduce_range": True}
@@ -39,7 +40,7 @@ def quantize(model: onnx.ModelProto) -> onnx.ModelProto:
                 path,
                 path,
                 _Pictures(),
-                op_types_to_quantize=["Conv", "Add", "Relu"],
+                op_types_to_quantize=["Conv", *_BETWEEN],
                 nodes_to_quantize=convolutions,
                 **_WEIGHTS,
                 activation_type=quantization.QuantType.QUInt8,
@@ -84,18 +85,19 @@ def _unshare_weights(graph: onnx.GraphProto) -> None:
 
 
 def _convolutional_nodes(graph: onnx.GraphProto) -> list[str]:
-    """Return the backbone's convolutions that follow a ReLU, and the sums and ReLUs between them.
+    """Return the backbone's convolutions that are next to a ReLU, and the nodes between them.
 
     Other activations, and depthwise layers, have ranges that eight bits do not hold.
     """
-    producers = {name: node.op_type for node in graph.node for name in node.output}
+    rectifiers = [node for node in graph.node if node.op_type in ("Relu", "MaxPool")]
+    rectified = {name for node in rectifiers for name in (*node.input, *node.output)}
     chosen: dict[str, str] = {}
     for node in graph.node:
         if node.op_type == "Conv":
             plain = all(a.i == 1 for a in node.attribute if a.name == "group")
-            fits = plain and producers.get(node.input[0]) in ("Relu", "MaxPool")
+            fits = plain and not rectified.isdisjoint([node.input[0], node.output[0]])
         else:
-            fits = node.op_type in ("Add", "Relu") and all(name in chosen for name in node.input)
+            fits = node.op_type in _BETWEEN and all(name in chosen for name in node.input)
         if fits and "/backbone/" in node.name:
             chosen[node.output[0]] = node.name
     return list(chosen.values())

@@ -16,13 +16,14 @@ _ONE = 2**22  # Pillow computes in fixed point.
 
 def resize_pixels(image: Tensor, height: Size, width: Size) -> Tensor:
     """Resize uint8 (height, width, 3) as Pillow's bilinear filter does, to (3, ...)."""
-    for axes, size in (((1, 2, 0), width), ((2, 1, 0), height)):
-        moved = image.permute(axes)
-        cells, weights = _taps(moved.shape[0], size, "bilinear")
-        fixed = (weights * _ONE + 0.5).int()
-        sums = fixed[:, None] @ moved.flatten(1)[cells].int()
-        image = (sums.double() / _ONE + 0.5).byte().reshape(size, 3, -1)
-    return image.transpose(0, 1)
+    by_column = _resize_first_axis(image.permute(1, 2, 0), width)
+    return _resize_first_axis(by_column.permute(2, 0, 1), height).permute(2, 0, 1)
+
+
+def _resize_first_axis(pixels: Tensor, size: Size) -> Tensor:
+    cells, weights = _taps(pixels.shape[0], size, "bilinear")
+    sums = (weights * _ONE + 0.5).int()[:, None] @ pixels.flatten(1)[cells].int()
+    return (sums.double() / _ONE + 0.5).byte().reshape(size, pixels.shape[1], pixels.shape[2])
 
 
 def resample(maps: Tensor, height: Size, width: Size, mode: str) -> Tensor:
