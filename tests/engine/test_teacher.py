@@ -10,11 +10,13 @@ from torch.nn import functional as F
 
 from densecap_d2 import DenseCapError
 from densecap_d2.engine.training.teacher.boxes import NamedBox, find_backgrounds, read_labelled
+from densecap_d2.engine.training.teacher.captions import Teacher
 from densecap_d2.engine.training.teacher.colours import COLOURS, name_pixels
-from densecap_d2.engine.training.teacher.composing import ComposingTeacher
 from densecap_d2.engine.training.teacher.evidence import Evidence, WordDirections, grid_cells
+from densecap_d2.engine.training.teacher.lookup import PhraseLookup
 from densecap_d2.engine.training.teacher.phrases import embed_phrases, read_phrases, select_phrases
 from densecap_d2.engine.training.teacher.usage import Link, Usage
+from densecap_d2.modeling.etdc.phrase_memory import PhraseBank
 from densecap_d2.text.english import subject_of
 
 from ..helpers import write_json
@@ -144,6 +146,38 @@ def photograph(colour="blue", **places):
     return Evidence(words, np.array(Image.new("RGB", (180, 180), colour)), cells)
 
 
+def teacher_of(evidence, *proposed):
+    return Teacher(lambda vectors, _: [proposed] * len(vectors), Usage(PHRASES), evidence)
+
+
+def test_the_lookup_takes_the_consensus_and_keeps_to_a_boxs_nouns():
+    near = ["a man juggling on a bike", "a man on a bike", "man on a red bike", "a man on a road"]
+    far = ["a red bike", "the bike is blue", "a red bike near a wall"]
+    others = [f"a cloud number {number}" for number in range(70)]
+    angles = torch.tensor([0.0, 0.05, 0.05, 0.05, *[0.4] * 3, *[1.0] * 70])
+    vectors = torch.stack([angles.cos(), angles.sin()], dim=1)
+    lookup = PhraseLookup(PhraseBank([*near, *far, *others], vectors, torch.zeros(2)))
+    anything, bikes, sconces = lookup(vectors[[0, 0, 0]], [[], ["bike"], ["sconce"]])
+    assert (anything[0], sorted(bikes), sconces) == ("a man on a bike", sorted(far), [])
+
+
+@pytest.mark.parametrize(
+    ("phrase", "scene", "caption"),
+    [
+        ("the man on a table", {"table": BELOW}, "the man on a table"),
+        ("the man on a table", {}, "a man"),
+        ("the man on a table", {"table": np.s_[:2, :2]}, "a man"),
+        ("man in a red shirt", {"shirt": INSIDE, "colour": "red"}, "man in a red shirt"),
+        ("man in an orange shirt", {"shirt": INSIDE, "colour": "red"}, "man in a red shirt"),
+        ("man in a red shirt", {"shirt": INSIDE}, "a man"),
+        ("a man on a table wearing", {"table": BELOW}, "a man"),
+    ],
+)
+def test_a_real_phrase_is_kept_corrected_or_dropped(phrase, scene, caption):
+    teacher = teacher_of(photograph(**scene), phrase)
+    assert teacher([NamedBox(BOX, "man")], vector("man")[None]) == [[caption]]
+
+
 @pytest.mark.parametrize(
     ("name", "in_box", "scene", "captions"),
     [
@@ -163,17 +197,19 @@ def photograph(colour="blue", **places):
         ("Ottoman", "", {}, ["an ottoman"]),
     ],
 )
-def test_the_teacher_says_only_what_the_photograph_shows(name, in_box, scene, captions):
-    teacher = ComposingTeacher(Usage(PHRASES), photograph(**scene))
+def test_the_teacher_composes_only_what_the_photograph_shows(name, in_box, scene, captions):
+    teacher = teacher_of(photograph(**scene))
     assert sorted(teacher([NamedBox(BOX, name)], vector(in_box)[None])[0]) == captions
 
 
 def test_a_named_box_is_an_object_for_others_and_a_guess_needs_evidence():
-    teacher = ComposingTeacher(Usage(PHRASES), photograph())
+    teacher = teacher_of(photograph())
     boxes = [NamedBox(BOX, "cat"), NamedBox([30, 110, 120, 60], "table", is_certain=False)]
     seen, unseen = (torch.stack([vector(""), vector(words)]) for words in ("table", ""))
     assert teacher(boxes, seen) == [["a cat on the table"], ["a table"]]
     assert teacher(boxes, unseen) == [["a cat"], []]
+    teacher = teacher_of(photograph(box=BELOW), "a cat in a box", "a table in a box")
+    assert teacher(boxes[1:], vector("cat")[None]) == [["a cat in a box"]]
 
 
 def test_a_background_gets_a_box_unless_it_has_one_or_is_small():

@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,14 +25,18 @@ from ....progress import progress
 from ....storage.files import cache_root, digest, write_atomically
 from ....structures.boxes import to_corners
 from .boxes import BoxFinder, NamedBox, find_backgrounds
-from .composing import ComposingTeacher
+from .captions import Teacher
 from .evidence import Evidence, WordDirections, grid_cells
+from .lookup import PhraseLookup
 from .phrases import embed_phrases
 from .usage import Usage
 
 logger = logging.getLogger(__name__)
 
+Pixels = NDArray[np.uint8]
+
 _DEV_ONE_IN = 10
+_SAMPLE = 400  # So many photographs are enough to find the mean region.
 
 
 def label_photographs(
@@ -58,34 +62,43 @@ def label_photographs(
     vectors = embed_phrases(stored, lambda batch: tower()(batch), folder / "phrase_vectors")
     words, usage = WordDirections(stored, vectors), Usage(phrases)
     finder, embedder = BoxFinder(folder / "boxes", detector=detector, device=device), _Embedder(cfg)
-    records, region_vectors, failures = [], [], []
-    for path in progress(photographs, description="Photographs", unit="image"):
-        try:
-            pixels = read_image(path)
-        except ImageError as error:
-            logger.warning("Skipped %s", error)
-            failures.append(path)
-            continue
+    failures: list[str] = []
+
+    def boxed(paths: Sequence[str], step: str) -> Iterator[tuple[str, Pixels, list[NamedBox]]]:
+        for path in progress(paths, description=step, unit="image"):
+            try:
+                pixels = read_image(path)
+            except ImageError as error:
+                if path not in failures:
+                    logger.warning("Skipped %s", error)
+                    failures.append(path)
+            else:
+                yield path, pixels, finder(path, pixels, photographs[path])
+
+    paths = list(photographs)
+    sample = [
+        embedder.for_photograph(pixels)(to_corners([box.bbox for box in boxes]))
+        for _, pixels, boxes in boxed(paths[:: 1 + len(paths) // _SAMPLE], "Mean region")
+        if boxes
+    ]
+    if not sample:
+        raise InputError("The photographs have no box, and the detector found none.")
+    bank = PhraseBank(stored, vectors, torch.cat(sample).mean(0))
+    lookup, records = PhraseLookup(bank), []
+    for path, pixels, boxes in boxed(paths, "Photographs"):
         height, width = pixels.shape[:2]
         embed, cells = embedder.for_photograph(pixels), grid_cells(height, width)
-        evidence = Evidence(
-            words, pixels, embed(cells.reshape(-1, 4)).unflatten(0, cells.shape[:2])
-        )
-        boxes = finder(path, pixels, photographs[path])
+        evidence = Evidence(words, pixels, embed(cells.reshape(-1, 4)).view(*cells.shape[:2], -1))
         if not (boxes := boxes + find_backgrounds(evidence, boxes)):
             continue
-        region_vectors.append(embed(to_corners([box.bbox for box in boxes])))
-        captions = ComposingTeacher(usage, evidence)(boxes, region_vectors[-1])
+        teacher = Teacher(lookup, usage, evidence)
+        captions = teacher(boxes, embed(to_corners([box.bbox for box in boxes])))
         labels = zip(boxes, captions, strict=True)
         regions = [{"bbox": box.bbox, "caption": text} for box, texts in labels for text in texts]
         is_dev = int(digest(os.path.basename(path)), 16) % _DEV_ONE_IN == 0
         image = {"file_name": os.path.abspath(path), "height": height, "width": width}
         records.append(image | {"split": "dev" if is_dev else "train", "regions": regions})
-    if not records:
-        raise InputError("No photograph has a box, and the detector found none.")
-
-    mean_region = torch.cat(region_vectors).mean(0)
-    PhraseBank(stored, vectors, mean_region).write(folder / "phrases.safetensors")
+    bank.write(folder / "phrases.safetensors")
     with write_atomically(folder / "regions.json") as stream:
         stream.write(("[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n").encode())
     return failures
@@ -102,7 +115,7 @@ class _Embedder:
             trunk.cache_in(cache_root() / "features")
 
     @torch.no_grad()
-    def for_photograph(self, pixels: NDArray[np.uint8]) -> Callable[[NDArray[Any]], Tensor]:
+    def for_photograph(self, pixels: Pixels) -> Callable[[NDArray[Any]], Tensor]:
         """Run the trunk, and return a function from corners (R, 4) to vectors (R, F)."""
         images, features = self._model.extract_features([self._mapper.map_pixels({}, pixels)])
         scale = np.divide(images.image_sizes[0], pixels.shape[:2])[[1, 0, 1, 0]]

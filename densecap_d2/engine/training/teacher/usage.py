@@ -46,6 +46,7 @@ _OTHER_NAMES = {
     "sea": "ocean water",
     "river": "water",
     "road": "street",
+    "suitcase": "luggage",
     "painting": "picture",
     "cushion": "pillow",
     "sconce": "lamp",
@@ -56,7 +57,8 @@ _OTHER_NAMES = {
     "palm": "tree",
     "person": " ".join(PEOPLE),
 }
-_OTHER_SPELLINGS = {"grey": "gray", "tan": "beige", "has": "with", "wears": "wearing"}
+OTHER_SPELLINGS = {"grey": "gray", "tan": "beige", "has": "with", "wears": "wearing"}
+_MIN_NOUN_USES = 10
 # A tail is a verb or a preposition or both, and then an object. A verb may also stand alone.
 _TAIL = re.compile(
     r"(?:is |are )?(?P<verb>(?!building |ceiling )\w+ing |(?:parked|mounted) (?=[io]n |a[tl]))?"
@@ -89,7 +91,7 @@ class Usage:
         self.articles: dict[str | tuple[str, str], Counter[str]] = defaultdict(Counter)
         self.links: dict[str, Counter[Link]] = defaultdict(Counter)
         for phrase in phrases:
-            words = [_OTHER_SPELLINGS.get(word, word) for word in phrase.split()]
+            words = [OTHER_SPELLINGS.get(word, word) for word in phrase.split()]
             self._count(words, subject_of(" ".join(words)))
 
     def nouns_for(self, name: str) -> list[str]:
@@ -99,6 +101,10 @@ class Usage:
         # A box holds one thing, so a plural serves only where it is the commoner form.
         nouns += [f"{noun}s" for noun in nouns if self.subjects[f"{noun}s"] > self.subjects[noun]]
         return [noun for noun in dict.fromkeys(nouns) if self.subjects[noun]] or nouns[:1]
+
+    def is_noun(self, word: str) -> bool:
+        """Return whether the word is often a subject or an object."""
+        return not word.endswith("ing") and self.modifiers[word].total() >= _MIN_NOUN_USES
 
     def links_of(self, nouns: Iterable[str]) -> Counter[Link]:
         """Return the links of all these nouns together."""
