@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
@@ -60,8 +61,8 @@ def fit_to_machine(cfg: CfgNode) -> CfgNode:
 
 def cpu_has_bfloat16() -> bool:
     """Return whether the CPU has the instructions without which bfloat16 is slower than float32."""
-    # PyTorch has no public way to ask.
-    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+    flags = Path("/proc/cpuinfo")  # PyTorch has no public way to ask.
+    return flags.exists() and "avx512_bf16" in flags.read_text()
 
 
 def set_precision(model: Captioner, precision: str) -> Callable[[], AbstractContextManager[object]]:

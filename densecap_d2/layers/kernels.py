@@ -1,8 +1,5 @@
 """Computes by a faster route on a CPU than PyTorch's own choice."""
 
-import ctypes
-import os
-import platform
 from typing import Any
 
 import detectron2.layers
@@ -11,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_input
 
+from .process import give_signals_a_stack, keep_freed_memory
+
 _MANY_CHANNELS = 64  # below this, copying the patches costs more than it saves
 _VECTOR = 16  # channels in an AVX-512 register
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-_LARGEST_REUSED_BLOCK, _MOST_BYTES_KEPT = 2**25, 2**30
 
 
 def convolve(conv: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -95,7 +92,7 @@ class FoldedConv2d(detectron2.layers.Conv2d):
 
 
 def tune_for_cpu(model: nn.Module) -> None:
-    """Switch a model's detectron2 convolutions to our kernels, and have the process reuse memory.
+    """Switch a model's detectron2 convolutions to our kernels, and prepare the process for them.
 
     Only the layers' classes change. Their tensors, names and hooks stay, so the model can still be
     trained, saved and moved to a GPU. `CaptionPredictor` and `CaptionTrainer` take this step.
@@ -103,17 +100,5 @@ def tune_for_cpu(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) is detectron2.layers.Conv2d:
             module.__class__ = FoldedConv2d
-    _keep_freed_memory()
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from handing freed tensors back to the system, unless the user has tuned it.
-
-    Each page would fault again at the next image. By default its limits follow the largest block
-    that was freed so far, so the cost differs from one program to the next by chance.
-    """
-    tuned = {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"} & set(os.environ)
-    if platform.libc_ver()[0] == "glibc" and not tuned:
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BLOCK)
-        libc.mallopt(_M_TRIM_THRESHOLD, _MOST_BYTES_KEPT)
+    keep_freed_memory()
+    give_signals_a_stack()

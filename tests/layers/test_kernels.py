@@ -1,7 +1,3 @@
-import platform
-import subprocess
-import sys
-
 import pytest
 import torch
 from torch import nn
@@ -24,25 +20,6 @@ def test_a_convolution_gives_pytorchs_values_and_gradients(layout, size, options
     upstream, inputs = torch.randn_like(results[0]), [maps, *layer.parameters()]
     gradients = [torch.autograd.grad(result, inputs, upstream) for result in results]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
-
-
-REFILL = """
-import resource, torch
-from densecap_d2.layers import tune_for_cpu
-
-tune_for_cpu(torch.nn.Identity())
-for _ in range(4):
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    blocks = [bytearray(2**22) for _ in range(20)]
-    del blocks
-print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
-"""
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc is tuned.")
-def test_after_tuning_freed_memory_is_reused_with_no_page_faults():
-    faults = int(subprocess.check_output([sys.executable, "-c", REFILL]))
-    assert faults < 2000  # The blocks have 20,480 pages.
 
 
 @pytest.fixture
