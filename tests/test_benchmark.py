@@ -1,5 +1,6 @@
 """That each job runs and does the work that it claims. No time is judged here."""
 
+import contextlib
 import importlib
 import json
 import sys
@@ -50,6 +51,19 @@ def test_the_other_jobs_on_models_run(benchmark):
     assert benchmark("decoder", *tiny_arguments(tiny))["same_captions"]
     assert 0 < benchmark("training", *tiny_arguments(tiny))["share_waiting_for_data"] < 1
     assert benchmark("inference", *tiny_arguments(tiny, ACN))["words"] == 16
+
+
+def test_an_exported_model_is_timed_and_compared_with_pytorch(
+    benchmark, demo_run, scenes_folder, meteor, monkeypatch
+):
+    tiny = {"MODEL.VOCABULARY.CAPACITY": 11000, "TEST.BEAM_SIZE": 1}
+    flags = ["--runtime", "onnx", "--precision", "int8"]
+    assert benchmark("inference", *flags, *tiny_arguments(tiny, ACN))["words"] == 16
+    monkeypatch.setattr("benchmarks.trained.Meteor", lambda: contextlib.nullcontext(meteor))
+    flags = ["--model", demo_run[0], "--dataset", scenes_folder / "regions.json", "--images", 3]
+    figures = benchmark("agreement", *flags, "--runtime", "torch", "--precision", "bfloat16")
+    assert 0 < figures["percent_of_ten_best_that_agree"] < 100
+    assert figures["mAP_in_pytorch"] > 0
 
 
 def test_loading_reads_every_region_and_notices_the_change(benchmark, tmp_path):

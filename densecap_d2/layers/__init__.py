@@ -2,7 +2,7 @@
 
 from .context import CrissCrossAttention, DilatedContext
 from .deformable import DeformableConv
-from .kernels import Conv2d, tune_for_cpu
+from .kernels import tune_for_cpu
 from .loops import map_chunks, while_loop
 from .maps import ChannelNorm, ConvBlock, ImageSizes, inside_images, mean_inside
 from .regions import pool_regions, soft_nms
@@ -18,7 +18,6 @@ from .transformer import (
 __all__ = [
     "AddAndNorm",
     "ChannelNorm",
-    "Conv2d",
     "ConvBlock",
     "CrissCrossAttention",
     "DeformableConv",

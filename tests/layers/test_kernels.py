@@ -1,25 +1,7 @@
 import pytest
 import torch
-from torch import nn
 
-from densecap_d2.layers import Conv2d
-
-
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-@pytest.mark.parametrize("size", [(7, 5), (1, 9), (1, 1)])
-@pytest.mark.parametrize(
-    ("options", "fast"),
-    [({}, True), ({"bias": False}, True), ({"stride": 2}, False), ({"groups": 2}, False)],
-)
-def test_a_convolution_gives_pytorchs_values_and_gradients(layout, size, options, fast):
-    layer = Conv2d(64, 6, 3, padding=1, **options).to(memory_format=layout)
-    maps = torch.randn(2, 64, *size).contiguous(memory_format=layout).requires_grad_()
-    results = layer(maps), nn.Conv2d.forward(layer, maps)
-    torch.testing.assert_close(*results)
-    assert ("Conv3x3" in results[0].grad_fn.name()) == fast
-    upstream, inputs = torch.randn_like(results[0]), [maps, *layer.parameters()]
-    gradients = [torch.autograd.grad(result, inputs, upstream) for result in results]
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+from densecap_d2.layers.kernels import FoldedConv2d
 
 
 @pytest.fixture
@@ -34,7 +16,7 @@ def two_threads():
 @pytest.mark.parametrize("channels", [3, 4, 8, 12, 15, 16, 20])
 def test_a_narrow_strided_shortcut_has_the_right_gradients(channels, mixed, two_threads):
     """PyTorch's own kernel crashes on these, given more threads than images."""
-    layer = Conv2d(channels, 12, 1, stride=2).to(memory_format=torch.channels_last)
+    layer = FoldedConv2d(channels, 12, 1, stride=2).to(memory_format=torch.channels_last)
     maps = torch.randn(1, 16, 16, channels).permute(0, 3, 1, 2).requires_grad_()
     upstream, inputs = torch.randn(1, 12, 8, 8), [maps, *layer.parameters()]
     plain = torch.einsum("bihw,oi->bhwo", maps[:, :, ::2, ::2], layer.weight[:, :, 0, 0])

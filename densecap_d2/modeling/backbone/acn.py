@@ -12,7 +12,6 @@ from torch.nn import functional as F
 
 from ...layers import (
     ChannelNorm,
-    Conv2d,
     ConvBlock,
     CrissCrossAttention,
     DeformableConv,
@@ -111,7 +110,7 @@ class ACNBackbone(BackboneOnTrunk):
             self._out_feature_strides = {"fused": self._coarse_stride}
         else:
             joined = spatial.out_channels + semantic.out_channels
-            self.fusion = ConvBlock(Conv2d(joined, width, 3, padding=1))
+            self.fusion = ConvBlock(nn.Conv2d(joined, width, 3, padding=1))
             if shortcut:
                 channels = sum(shapes[name].channels for name in self._finest)
                 self.shortcut = nn.Sequential(nn.Conv2d(channels, width, 1), ChannelNorm(width))

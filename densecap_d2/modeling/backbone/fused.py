@@ -8,7 +8,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...layers import ChannelNorm, Conv2d, ImageSizes, inside_images
+from ...layers import ChannelNorm, ImageSizes, inside_images
 from .trunk import BackboneOnTrunk, build_trunk
 
 
@@ -30,7 +30,7 @@ class FusedBackbone(BackboneOnTrunk):
             }
         )
         self.convs = nn.ModuleList(
-            nn.Sequential(Conv2d(width, width, 3, padding=1), ChannelNorm(width), nn.ReLU())
+            nn.Sequential(nn.Conv2d(width, width, 3, padding=1), ChannelNorm(width), nn.ReLU())
             for _ in range(num_convs)
         )
         self._out_features = ["fused"]
