@@ -189,6 +189,27 @@ def test_int8_rounds_convolutions_and_linear_layers_and_changes_little(
     assert 0 < np.median(np.abs(np.subtract(*scores))) < 0.02
 
 
+@pytest.mark.parametrize(("outlier", "is_rounded"), [(1, True), (1000, False)])
+def test_convolutions_that_int8_would_spoil_stay_in_float32(outlier, is_rounded, caplog):
+    """One loud channel, which the next layer turns down, takes up the whole range."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 17]>
+        net (uint8[H, W, 3] image) => (float[1, 3, H, W] out) {
+            chw = Transpose<perm = [2, 0, 1]>(image)  pixels = Cast<to = 1>(chw)
+            batch = Unsqueeze(pixels, zero)  a = Conv(batch, up)  b = Relu(a)  c = Conv(b, down)
+            out = Neg(c)
+        }"""
+    )
+    gains = np.float32([outlier, 1, 1])
+    weights = {"up": np.diag(gains)[..., None, None], "down": np.diag(1 / gains)[..., None, None]}
+    for name, values in (weights | {"zero": np.array([0])}).items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    for node in model.graph.node:
+        node.name = f"/backbone/{node.output[0]}"
+    kinds = {node.op_type for node in quantization.quantize(model).graph.node}
+    assert ("QuantizeLinear" in kinds) == is_rounded == ("stay in float32" not in caplog.text)
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [

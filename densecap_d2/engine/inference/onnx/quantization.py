@@ -12,7 +12,11 @@ from onnxruntime import quantization
 
 from ...devices import MIN_QUANTIZED_WEIGHTS
 from .pictures import dead_leaves
+from .runtime import open_session
 
+logger = logging.getLogger(__name__)
+
+_MAX_MAP_ERROR = 0.1
 _BETWEEN = ("Add", "Relu", "MaxPool")
 _CALIBRATION_SHAPES = ((480, 640), (640, 480), (240, 320), (960, 960))
 # With all eight bits, sums would overflow on a CPU that has no VNNI instructions.
@@ -23,7 +27,8 @@ def quantize(model: onnx.ModelProto) -> onnx.ModelProto:
     """Return the model with int8 in its large linear layers and in a convolutional backbone.
 
     A linear layer takes its input's range from each image. A convolution is fast only with ranges
-    that are fixed beforehand, which come from generated pictures.
+    that are fixed beforehand, which come from generated pictures. Some pretrained networks do not
+    bear that, and keep their convolutions as they are.
     """
     _unshare_weights(model.graph)
     sizes = {tensor.name: np.prod(tensor.dims) for tensor in model.graph.initializer}
@@ -45,6 +50,12 @@ def quantize(model: onnx.ModelProto) -> onnx.ModelProto:
                 **_WEIGHTS,
                 activation_type=quantization.QuantType.QUInt8,
             )
+            if (error := _map_error(model, onnx.load(path), convolutions)) > _MAX_MAP_ERROR:
+                logger.warning(
+                    "The convolutions stay in float32, since int8 changes their maps by %.0f%%.",
+                    100 * error,
+                )
+                onnx.save(model, path)
         if products:
             quantization.quantize_dynamic(
                 path,
@@ -101,6 +112,20 @@ def _convolutional_nodes(graph: onnx.GraphProto) -> list[str]:
         if fits and "/backbone/" in node.name:
             chosen[node.output[0]] = node.name
     return list(chosen.values())
+
+
+def _map_error(exact: onnx.ModelProto, rounded: onnx.ModelProto, nodes: list[str]) -> float:
+    """Return the largest relative error of what is computed next from the rounded `nodes`."""
+    results = {node.output[0] for node in exact.graph.node if node.name in nodes}
+    readers = [n for n in exact.graph.node if n.name not in nodes and results.intersection(n.input)]
+    names = [node.output[0] for node in readers if node.op_type != "Shape"]
+    picture = dead_leaves(*_CALIBRATION_SHAPES[0], seed=len(_CALIBRATION_SHAPES))
+    maps = []
+    for model in (exact, rounded):
+        model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+        maps.append(open_session(model.SerializeToString()).run(names, {"image": picture}))
+        del model.graph.output[-len(names) :]
+    return max(float(np.linalg.norm(a - b) / np.linalg.norm(a)) for a, b in zip(*maps, strict=True))
 
 
 class _Pictures(quantization.CalibrationDataReader):
