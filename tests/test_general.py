@@ -134,7 +134,7 @@ def test_photographs_are_labelled_and_trained_on_and_a_rerun_runs_no_model(portr
     objects = {"images": [{"id": 1, "file_name": "labelled.jpg"}], "annotations": [flag]}
     write_json(tmp_path / "objects.json", objects | {"categories": [{"id": 1, "name": "flag"}]})
     phrases = ["a woman in a uniform", "a woman wearing glasses", "a woman wearing a hat"]
-    phrases += ["a woman with a flag", "a striped flag", "a flag on a pole", "a pizza on a plate"]
+    phrases += ["an american flag", "a striped flag", "a flag on a pole", "a pizza on a plate"]
     (tmp_path / "phrases.txt").write_text("\n".join(phrases))
     folder = tmp_path / "labels"
     command = ["label", portrait.parent, "--objects", tmp_path / "objects.json", tmp_path]
@@ -144,8 +144,8 @@ def test_photographs_are_labelled_and_trained_on_and_a_rerun_runs_no_model(portr
     unlabelled, labelled = (
         [x["caption"] for x in image["regions"]] for image in json.loads(written)
     )
-    assert unlabelled[0].startswith("a woman")
-    assert labelled[0].endswith("flag")  # The picture has no pole.
+    assert "woman" in unlabelled[0]
+    assert sorted(labelled) == sorted(phrases[3:6])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(labelling, "TextTower", None)
         patch.setattr(boxes, "CaptionPredictor", None)

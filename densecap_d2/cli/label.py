@@ -1,4 +1,4 @@
-"""Give photographs boxes and phrases to train on, composed from a list of phrases."""
+"""Give photographs boxes and phrases to train on, chosen by SigLIP from a list of phrases."""
 
 import argparse
 import os
@@ -22,7 +22,8 @@ def run(args: argparse.Namespace) -> int:
     for labels, images in args.objects:
         for path, boxes in read_labelled(labels, images):
             photographs.setdefault(os.path.abspath(path), []).extend(boxes)
-    phrases = select_phrases(read_phrases(args.phrases), min_count=args.min_count)
+    limit = cfg.MODEL.PHRASE_MEMORY.CAPACITY
+    phrases = select_phrases(read_phrases(args.phrases), min_count=args.min_count, limit=limit)
     failures = label_photographs(cfg, photographs, phrases, args.output, detector=args.detector)
     print(args.output / "regions.json", args.output / "phrases.safetensors", sep="\n")
     return 1 if failures else 0

@@ -1,7 +1,6 @@
-"""Knows as much of English as it takes to tell what a short phrase is about, and to write one."""
+"""Knows as much of English as it takes to tell what a short phrase is about."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 ARTICLES = ("a", "an", "the", "two", "three")
@@ -11,7 +10,6 @@ _LINKS = {
     *("between", "across", "and", "that", "which", "is", "are", "was", "has", "have", "full"),
 }
 SMALL_WORDS = {*ARTICLES, *_LINKS, "his", "her", "its"}
-_UNCOUNTED = "people men women children sky snow sand water grass dirt food hair"
 _NOUNS_IN_ING = "building|ceiling|painting|railing|awning|clothing|ring|wing|king|living|dining"
 _VERB = re.compile(rf"(?!({_NOUNS_IN_ING})$)\w+ing|parked|covered|filled|made|mounted|lined|wears")
 _PORTION_NOUNS = "group|herd|bunch|pair|slice|piece|row|pile|stack|set|patch|couple|body"
@@ -52,16 +50,3 @@ def subject_of(phrase: str) -> str:
 def _ends_subject(word: str) -> bool:
     # In "a red and white bus", the noun is still to come.
     return word != "and" and (word in _LINKS or bool(_VERB.fullmatch(word)))
-
-
-def takes_no_a(noun: str) -> bool:
-    """Return whether a noun is a plural, or names something that is not counted."""
-    return noun in _UNCOUNTED.split() or (noun.endswith("s") and not noun.endswith(("ss", "us")))
-
-
-def noun_phrase(article: str, words: Sequence[str]) -> str:
-    """Join an article and words, any of which may be empty, with "an" before a vowel."""
-    said = [word for word in words if word]
-    if article == "a" and said[0].startswith(("a", "e", "i", "o", "um")):
-        article = "an"
-    return " ".join(filter(None, [article, *said]))

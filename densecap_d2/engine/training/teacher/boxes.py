@@ -19,22 +19,13 @@ from ....metrics.boxes import iou
 from ....modeling import ObjectExtractor
 from ....storage.files import digest, require, write_atomically
 from ....structures.boxes import to_corners, to_xywh
-from ....text.english import subject_of
 from ...inference.predictor import CaptionPredictor
-from .evidence import Evidence
 
 _WELL_COVERED = 0.7  # A photograph whose labelled boxes cover this share needs no more.
 _MIN_SIDE = 0.04  # This share of the long side is a little less than one of the trunk's patches.
 _SAME_THING_IOU = 0.5
 _DETECTOR_SIZE, _MIN_DETECTOR_SCORE = 416, 0.8
 _MIN_PART_SCORE, _MAX_PARTS = 0.15, 6
-_BACKGROUNDS = [
-    *("sky", "grass", "water", "sand", "snow", "street", "sidewalk", "dirt", "floor", "wall"),
-    *("ceiling", "trees", "bushes", "building", "fence", "mountain", "window", "door", "curtain"),
-    *("carpet", "blanket", "tracks", "rocks", "flowers", "cabinets", "plate", "hair", "pants"),
-    *("shorts", "jacket", "shirt", "hat", "helmet", "wheel"),
-]
-_MIN_BACKGROUND, _MIN_PEAK, _MIN_CELLS = 0.1, 0.15, 6
 _ADE20K_NAMES = "objectInfo150.txt"
 
 
@@ -120,24 +111,3 @@ def _covered_share(boxes: Sequence[NamedBox], size: tuple[int, ...]) -> float:
     for x1, y1, x2, y2 in to_corners([box.bbox for box in boxes]).clip(min=0).astype(int):
         covered[y1:y2, x1:x2] = True
     return float(covered.mean())
-
-
-def find_backgrounds(evidence: Evidence, boxes: Sequence[NamedBox]) -> list[NamedBox]:
-    """Return boxes for the sky, the grass and the like, on which detectors of objects put none."""
-    if _covered_share([box for box in boxes if box.is_certain], evidence.size) > 0.97:
-        return []
-    rivals = [subject_of(box.name) for box in boxes]
-    shown = np.stack([cv2.blur(evidence.in_cells(noun), (3, 3)) for noun in _BACKGROUNDS + rivals])
-    winners, found = np.where(shown.max(0) >= _MIN_BACKGROUND, shown.argmax(0), -1), []
-    taken = np.array([box.bbox for box in boxes]).reshape(-1, 4)
-    for index, noun in enumerate(_BACKGROUNDS):
-        _, parts, sizes, _ = cv2.connectedComponentsWithStats((winners == index).astype(np.uint8))
-        if len(sizes) == 1 or noun in rivals:
-            continue
-        largest = parts == 1 + sizes[1:, cv2.CC_STAT_AREA].argmax()
-        cells = evidence.cells[largest]
-        bbox = to_xywh([[*cells[:, :2].min(0), *cells[:, 2:].max(0)]])
-        is_clear = len(cells) >= _MIN_CELLS and shown[index][largest].max() >= _MIN_PEAK
-        if is_clear and iou(bbox, taken).max(initial=0) < _SAME_THING_IOU:
-            found.append(NamedBox(bbox[0].round(1).tolist(), noun))
-    return found

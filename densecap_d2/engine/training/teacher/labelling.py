@@ -3,10 +3,9 @@
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -24,19 +23,14 @@ from ....modeling.text_tower import TextTower
 from ....progress import progress
 from ....storage.files import cache_root, digest, write_atomically
 from ....structures.boxes import to_corners
-from .boxes import BoxFinder, NamedBox, find_backgrounds
-from .captions import Teacher
-from .evidence import Evidence, WordDirections, grid_cells
-from .lookup import PhraseLookup
+from .boxes import BoxFinder, NamedBox
+from .lookup import LookupTeacher
 from .phrases import embed_phrases
-from .usage import Usage
 
 logger = logging.getLogger(__name__)
 
-Pixels = NDArray[np.uint8]
-
+_PHRASES_A_BOX = 3
 _DEV_ONE_IN = 10
-_SAMPLE = 400  # So many photographs are enough to find the mean region.
 
 
 def label_photographs(
@@ -52,52 +46,42 @@ def label_photographs(
     Args:
         cfg: of the model that is to learn the labels. Training reuses the trunk's features.
         photographs: each one's path, and its labelled boxes if it has any.
-        phrases: all show how nouns are used, and the first also fill the model's memory.
     """
     if not cfg.MODEL.PHRASE_MEMORY.ENABLED:
         raise InputError("Labelling needs a config with MODEL.PHRASE_MEMORY, such as general's.")
     source, device = cfg.MODEL.PHRASE_MEMORY.TEXT_TOWER, cfg.MODEL.DEVICE
     tower = cache(lambda: TextTower(source, device))
-    stored = phrases[: cfg.MODEL.PHRASE_MEMORY.CAPACITY]
-    vectors = embed_phrases(stored, lambda batch: tower()(batch), folder / "phrase_vectors")
-    words, usage = WordDirections(stored, vectors), Usage(phrases)
+    vectors = embed_phrases(phrases, lambda batch: tower()(batch), folder / "phrase_vectors")
     finder, embedder = BoxFinder(folder / "boxes", detector=detector, device=device), _Embedder(cfg)
-    failures: list[str] = []
-
-    def boxed(paths: Sequence[str], step: str) -> Iterator[tuple[str, Pixels, list[NamedBox]]]:
-        for path in progress(paths, description=step, unit="image"):
-            try:
-                pixels = read_image(path)
-            except ImageError as error:
-                if path not in failures:
-                    logger.warning("Skipped %s", error)
-                    failures.append(path)
-            else:
-                yield path, pixels, finder(path, pixels, photographs[path])
-
-    paths = list(photographs)
-    sample = [
-        embedder.for_photograph(pixels)(to_corners([box.bbox for box in boxes]))
-        for _, pixels, boxes in boxed(paths[:: 1 + len(paths) // _SAMPLE], "Mean region")
-        if boxes
-    ]
-    if not sample:
-        raise InputError("The photographs have no box, and the detector found none.")
-    bank = PhraseBank(stored, vectors, torch.cat(sample).mean(0))
-    lookup, records = PhraseLookup(bank), []
-    for path, pixels, boxes in boxed(paths, "Photographs"):
-        height, width = pixels.shape[:2]
-        embed, cells = embedder.for_photograph(pixels), grid_cells(height, width)
-        evidence = Evidence(words, pixels, embed(cells.reshape(-1, 4)).view(*cells.shape[:2], -1))
-        if not (boxes := boxes + find_backgrounds(evidence, boxes)):
+    regions, failures = {}, []
+    for path in progress(photographs, description="Photographs", unit="image"):
+        try:
+            pixels = read_image(path)
+        except ImageError as error:
+            logger.warning("Skipped %s", error)
+            failures.append(path)
             continue
-        teacher = Teacher(lookup, usage, evidence)
-        captions = teacher(boxes, embed(to_corners([box.bbox for box in boxes])))
-        labels = zip(boxes, captions, strict=True)
-        regions = [{"bbox": box.bbox, "caption": text} for box, texts in labels for text in texts]
+        if boxes := finder(path, pixels, photographs[path]):
+            regions[path] = pixels.shape[:2], boxes, embedder(pixels, boxes)
+    if not regions:
+        raise InputError("No photograph has a box, and the detector found none.")
+
+    mean_region = torch.cat([of_boxes for *_, of_boxes in regions.values()]).mean(0)
+    bank = PhraseBank(phrases, vectors, mean_region)
+    teacher, records = LookupTeacher(bank), []
+    for path in progress(regions, description="Captions", unit="image"):
+        (height, width), boxes, of_boxes = regions[path]
+        labels = zip(boxes, teacher(of_boxes, boxes, _PHRASES_A_BOX), strict=True)
         is_dev = int(digest(os.path.basename(path)), 16) % _DEV_ONE_IN == 0
-        image = {"file_name": os.path.abspath(path), "height": height, "width": width}
-        records.append(image | {"split": "dev" if is_dev else "train", "regions": regions})
+        records.append(
+            {"file_name": os.path.abspath(path), "height": height, "width": width}
+            | {"split": "dev" if is_dev else "train"}
+            | {
+                "regions": [
+                    {"bbox": x.bbox, "caption": text} for x, texts in labels for text in texts
+                ]
+            }
+        )
     bank.write(folder / "phrases.safetensors")
     with write_atomically(folder / "regions.json") as stream:
         stream.write(("[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n").encode())
@@ -115,12 +99,10 @@ class _Embedder:
             trunk.cache_in(cache_root() / "features")
 
     @torch.no_grad()
-    def for_photograph(self, pixels: Pixels) -> Callable[[NDArray[Any]], Tensor]:
-        """Run the trunk, and return a function from corners (R, 4) to vectors (R, F)."""
+    def __call__(self, pixels: NDArray[np.uint8], boxes: Sequence[NamedBox]) -> Tensor:
         images, features = self._model.extract_features([self._mapper.map_pixels({}, pixels)])
         scale = np.divide(images.image_sizes[0], pixels.shape[:2])[[1, 0, 1, 0]]
+        corners = torch.from_numpy(to_corners([box.bbox for box in boxes]) * scale)
         embedder = self._model.roi_heads.region_embedder
         assert embedder is not None
-        return lambda corners: embedder(
-            features, [torch.from_numpy(corners * scale).to(images.tensor)]
-        ).cpu()
+        return embedder(features, [corners.to(images.tensor)]).cpu()

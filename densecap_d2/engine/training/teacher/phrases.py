@@ -37,8 +37,8 @@ def read_phrases(name: str) -> Iterator[str]:
         yield from record.get("captions") or (x["caption"] for x in record.get("annotations", ()))
 
 
-def select_phrases(texts: Iterable[str], *, min_count: int) -> list[str]:
-    """Return the distinct, well-formed phrases, in a seeded random order.
+def select_phrases(texts: Iterable[str], *, min_count: int, limit: int) -> list[str]:
+    """Return up to `limit` distinct, well-formed phrases. A higher limit only adds to the list.
 
     Args:
         min_count: a phrase is dropped if it has a rarer word, which is often a misspelling.
@@ -59,7 +59,7 @@ def select_phrases(texts: Iterable[str], *, min_count: int) -> list[str]:
             "lower --min-count."
         )
     random.Random(0).shuffle(kept)
-    return kept
+    return kept[:limit]
 
 
 def embed_phrases(
