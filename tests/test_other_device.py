@@ -111,7 +111,7 @@ def test_the_general_model_trains_predicts_and_searches(run, photos, tmp_path, m
     options |= {
         f"MODEL.{k}": True for k in ("TRUNK.FROZEN", "TRUNK.CACHE", "PHRASE_MEMORY.ENABLED")
     }
-    options |= {"MODEL.PHRASE_MEMORY.FILE": str(tmp_path / "phrases")}
+    options |= {"MODEL.PHRASE_MEMORY.FILE": str(tmp_path / "phrases"), "TEST.EVIDENCE_WEIGHT": 1.0}
     _, cfg = run(options | {"MODEL.PHRASE_MEMORY.CAPACITY": 8, "MODEL.PHRASE_MEMORY.WIDTH": 8})
     assert CaptionPredictor(cfg)(photos[0])
     assert RegionIndex(photos, cfg).search("a ring")

@@ -48,6 +48,7 @@ SOLVER:
   CHECKPOINT_PERIOD: 5000
 TEST:
   DETECTIONS_PER_IMAGE: 100
+  EVIDENCE_WEIGHT: 0.0  # A trunk that learns moves away from the phrases' vectors.
   REPEAT_OVERLAP: 0.0  # Visual Genome describes one thing many times.
   EVAL_PERIOD: 10000
 OUTPUT_DIR: output/visual_genome/general

@@ -155,9 +155,11 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.SOFT_NMS_SIGMA = 0.0
     # A region's caption has no word twice, other than English articles and prepositions.
     cfg.TEST.DISTINCT_WORDS = False
+    # With a phrase memory, words that a region's vector shows are preferred by this weight. 0: not.
+    cfg.TEST.EVIDENCE_WEIGHT = 0.0
     # A region repeats a better one with the same English subject if this share of the smaller lies
     # in the larger. Its score is then cut to a tenth. Any other region that has a better one's
-    # caption word for word keeps half. 0: neither.
+    # caption word for word keeps half for each time that it was said. 0: neither.
     cfg.TEST.REPEAT_OVERLAP = 0.0
     cfg.TEST.ATTENTION_MAPS = False  # `ImageCaptioner` also returns "attention"
     # score = box score * (geometric mean of the words' probabilities) ** this

@@ -10,7 +10,7 @@ from densecap_d2 import Captions, DenseCapError
 from densecap_d2.modeling import ETDCCaptionHead, PhraseMemory, Regions
 from densecap_d2.modeling.etdc.phrase_memory import PhraseBank
 from densecap_d2.modeling.etdc.tcm import Neighbourhood
-from densecap_d2.text import Vocabulary
+from densecap_d2.text import FIRST_WORD, Vocabulary
 
 from ..helpers import ROOT, random_input, tiny_model
 
@@ -79,6 +79,48 @@ def test_phrases_alone_teach_the_name_of_a_thing_that_no_picture_showed():
 
     assert all("zebra" in caption for caption in caption_of_a_zebra(16))
     assert not any("zebra" in caption for caption in caption_of_a_zebra(0))
+
+
+def test_the_directions_solve_the_ridge_regression_and_come_back_with_the_weights():
+    memory, counts = memory_of(bank_of_animals()), torch.zeros(len(PHRASES), len(VOCABULARY))
+    for row, phrase in zip(counts, PHRASES, strict=True):
+        for token in VOCABULARY.encode(phrase):
+            row[token] += 1
+    ridge = counts.T @ counts + 3 * torch.eye(len(VOCABULARY))
+    expected = ridge.inverse() @ counts.T @ memory.keys[: len(PHRASES)]
+    loaded = PhraseMemory(capacity=30, vector_width=12, key_width=12, width=8)
+    loaded.load_state_dict(memory.state_dict())
+    for directions in (memory.directions, loaded.directions):
+        torch.testing.assert_close(directions, expected)
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_evidence_chooses_the_later_words_and_doubts_those_that_are_not_shown(beams):
+    bank, shapes = bank_of_animals(), [ShapeSpec(channels=2, stride=8)]
+    sizes = {"width": 8, "feedforward_width": 8, "heads": 2, "layers": 1, "resolution": 1}
+    sizes |= {"capacity": 32, "max_words": 3, "beam_size": beams}
+    head = ETDCCaptionHead(shapes=shapes, memory=memory_of(bank), **sizes).eval()
+    head.add_words([*VOCABULARY.words, "unstored"])
+    # This decoder says "cow" whatever it sees.
+    habit = 3 * F.one_hot(torch.tensor(VOCABULARY.encode("cow")[0]), len(VOCABULARY) + 1)
+    head.decoder.embedding.logits = lambda states: habit.float().repeat(len(states), 1)
+    maps, boxes = [torch.zeros(1, 2, 4, 4)], [torch.tensor([[0.0, 0, 20, 20]] * 4)]
+    regions = Regions(maps, boxes, [(32, 32)], vectors=bank.vectors[::6])
+    captions, unguided = head.generate(regions)
+    assert captions == ["cow cow cow"] * 4
+
+    head.evidence_weight = 40.0
+    captions, guided = head.generate(regions)
+    assert captions == [f"cow cow {animal}" for animal in ANIMALS]
+    assert (guided > unguided).tolist() == [animal == "cow" for animal in ANIMALS]
+    weighed = head.encode(regions).evidence[0, FIRST_WORD:] != 0
+    words = zip(head.vocabulary.words, weighed, strict=True)
+    assert {word for word, flag in words if not flag} == {"a", "near", "the", "unstored"}
+
+
+def test_evidence_without_a_memory_is_refused():
+    with pytest.raises(DenseCapError, match="PHRASE_MEMORY"):
+        tiny_model({"TEST.EVIDENCE_WEIGHT": 1.0})
 
 
 def test_only_phrases_of_known_words_are_stored_and_no_more_than_fit():

@@ -31,6 +31,6 @@ def test_a_repeat_marks_no_other_region_down():
     assert factors(captions, [0, 2, 4, 6, 8]) == pytest.approx([1, 0.1, 1, 0.1, 1])
 
 
-def test_the_caption_of_a_better_region_elsewhere_keeps_half_of_the_score():
+def test_a_score_is_halved_for_each_better_region_with_its_caption():
     captions = ["a cat", "a cat", "a cat", "a cat on a bed", "cat a", "a cat"]
-    assert factors(captions, [0, 50, 1, 100, 150, 200]) == pytest.approx([1, 0.5, 0.1, 1, 1, 0.5])
+    assert factors(captions, [0, 50, 1, 100, 150, 200]) == pytest.approx([1, 0.5, 0.1, 1, 1, 1 / 8])

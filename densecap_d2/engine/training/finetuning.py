@@ -186,6 +186,7 @@ def _training_config(
         "SOLVER.PLATEAU.DECAY_AFTER": 0,
         "SOLVER.PLATEAU.STOP_AFTER": _PATIENCE,
         "TEST.EVAL_PERIOD": math.ceil(steps / _PERIODS),
+        "TEST.EVIDENCE_WEIGHT": 0.0,  # SigLIP's idea of a word must not overrule the labels.
         "TEST.LOSS_IMAGES": 0,
     }
     cfg.merge_from_list([part for pair in settings.items() for part in pair])

@@ -1,6 +1,7 @@
 """Turns boxes into captions as ETDC does: it merges, encodes and decodes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -18,6 +19,7 @@ from ..region_embedder import siglip_width
 from ..word_embedding import WordEmbedding, shift_right
 from .decoder import CachedDecoding, Decoder, EncodedRegions
 from .encoder import Encoder
+from .evidence import GuidedDecoding, log_confidence, word_evidence
 from .merge import FeatureContextMerge
 from .phrase_memory import PhraseMemory
 from .tcm import Neighbourhood
@@ -52,11 +54,14 @@ class ETDCCaptionHead(CaptionHead):
         label_smoothing: float = 0.0,
         memory: PhraseMemory | None = None,
         phrases_per_image: int = 0,
+        evidence_weight: float = 0.0,
     ) -> None:
         """Build the head. `from_config` names the config key behind each argument."""
         super().__init__()
         if beam_size < 1 or max_words < 1:
             raise InputError("TEST.BEAM_SIZE and MODEL.VOCABULARY.MAX_WORDS must be at least 1.")
+        if evidence_weight and memory is None:
+            raise InputError("TEST.EVIDENCE_WEIGHT needs MODEL.PHRASE_MEMORY. Set it to 0.")
         embedding = WordEmbedding(capacity=capacity, width=width)
         self.merge = FeatureContextMerge(
             shapes=shapes,
@@ -78,6 +83,7 @@ class ETDCCaptionHead(CaptionHead):
         self.decoder = Decoder(embedding=embedding, tcm=tcm, **transformer)
         self.memory = memory
         self.phrases_per_image = phrases_per_image
+        self.evidence_weight = evidence_weight
         self.reads_objects = reads_objects
         self.max_words = max_words
         self.beam_size = beam_size
@@ -100,6 +106,7 @@ class ETDCCaptionHead(CaptionHead):
         return {
             "memory": memory,
             "phrases_per_image": options.PHRASES_PER_IMAGE,
+            "evidence_weight": cfg.TEST.EVIDENCE_WEIGHT,
             "shapes": shapes,
             "width": etdc.WIDTH,
             "feedforward_width": etdc.FEEDFORWARD_WIDTH,
@@ -184,24 +191,37 @@ class ETDCCaptionHead(CaptionHead):
 
     def encode(self, regions: Regions) -> EncodedRegions:
         """Return all that the decoder knows of the regions before their first word."""
-        return self._encode_tokens(*self._tokens(regions), regions.boxes, regions.blocked_pairs)
+        encoded = self._encode_tokens(*self._tokens(regions), regions.boxes, regions.blocked_pairs)
+        if self.memory is None or regions.vectors is None or not self.evidence_weight:
+            return encoded
+        projected = self.memory.project_regions(regions.vectors)
+        evidence = word_evidence(projected, self.memory.directions, self._content_words())
+        return replace(encoded, evidence=self.evidence_weight * evidence)
 
     def search(self, encoded: EncodedRegions) -> Hypotheses:
         """Return the best caption of each region, greedily or by a beam."""
-        count, device = encoded.count, self.decoder.embedding.weight.device
+        if encoded.evidence is None:
+            return self._search(CachedDecoding, encoded)
+        tokens, log_probability = self._search(GuidedDecoding, encoded)
+        return Hypotheses(tokens, log_probability + log_confidence(encoded.evidence, tokens))
+
+    def _search(self, decoding: type[CachedDecoding], encoded: EncodedRegions) -> Hypotheses:
+        count, beams, device = encoded.count, self.beam_size, self.decoder.embedding.weight.device
         limits: dict[str, Any] = {"max_words": self.max_words, "device": device}
         if self.distinct_words:
-            vocabulary = self.decoder.embedding.vocabulary
-            once = [False] * FIRST_WORD + [word not in SMALL_WORDS for word in vocabulary.words]
-            limits["once"] = torch.tensor(once, device=device)
-
-        if self.beam_size == 1 or count == 0:
-            return greedy_search(CachedDecoding(self.decoder, encoded), count, **limits)
+            limits["once"] = self._content_words()
+        if beams == 1 or count == 0:
+            return greedy_search(decoding(self.decoder, encoded), count, **limits)
         if self.decoder.has_tcm:
-            greedy = greedy_search(CachedDecoding(self.decoder, encoded), count, **limits)
+            greedy = greedy_search(decoding(self.decoder, encoded), count, **limits)
             encoded = self.decoder.fix_neighbours(shift_right(greedy.tokens), encoded)
-        decoding = CachedDecoding(self.decoder, encoded, self.beam_size)
-        return beam_search(decoding, count, beams=self.beam_size, **limits)
+        return beam_search(decoding(self.decoder, encoded, beams), count, beams=beams, **limits)
+
+    def _content_words(self) -> Tensor:
+        """Return (V,), true for the words other than English articles and prepositions."""
+        embedding = self.decoder.embedding
+        flags = [word not in SMALL_WORDS for word in embedding.vocabulary.words]
+        return torch.tensor([False] * FIRST_WORD + flags, device=embedding.weight.device)
 
     def _tokens(self, regions: Regions) -> tuple[Tensor, Tensor | None]:
         """Return the merged tokens and which are present, after those of the phrase memory."""

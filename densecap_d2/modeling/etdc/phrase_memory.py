@@ -18,6 +18,7 @@ from ...errors import InputError
 from ...storage.files import require, write_atomically
 from ...storage.versions import PHRASE_BANK_FORMAT, require_known_format
 from ...text import PAD, Vocabulary
+from .evidence import fit_directions
 
 MAX_PHRASE_WORDS = 9
 # Taking this share of the mean region off each region marks down phrases that fit anything.
@@ -66,9 +67,11 @@ class PhraseMemory(nn.Module):
         basis: (F, K), the principal axes of the phrases' vectors.
         keys: (capacity, K), the phrases along those axes, less their mean.
         words: (capacity, 9), each phrase's word ids. Rows that are not in use are all padding.
+        directions: (tokens, K), what each word adds to a key. They follow from the other two.
     """
 
     words: Tensor
+    directions: Tensor
     mean_phrase: Tensor
     mean_region: Tensor
 
@@ -80,6 +83,8 @@ class PhraseMemory(nn.Module):
         self.register_buffer("words", torch.full((capacity, MAX_PHRASE_WORDS), PAD).int())
         self.register_buffer("mean_phrase", torch.zeros(vector_width))
         self.register_buffer("mean_region", torch.zeros(vector_width))
+        self.register_buffer("directions", torch.zeros(0, key_width), persistent=False)
+        self.register_load_state_dict_post_hook(_fit_directions)
         self.vector = nn.Sequential(nn.Linear(key_width, width), nn.LayerNorm(width))
         self.opening, self.rest = nn.LayerNorm(width), nn.LayerNorm(width)
         nn.init.normal_(self.opening.bias, std=0.3)  # It tells the two parts apart from the start.
@@ -108,6 +113,7 @@ class PhraseMemory(nn.Module):
         self.words[: len(usable)] = torch.tensor(padded)
         self.mean_phrase.copy_(bank.vectors[usable].mean(0))
         self.mean_region.copy_(bank.mean_region)
+        _fit_directions(self)
 
     def forward(self, vectors: Tensor, word_vectors: Tensor) -> Tensor:
         """Return the tokens (N, 3, D) of regions' vectors (N, F), given the embedding (V, D)."""
@@ -172,3 +178,9 @@ class PhraseMemory(nn.Module):
         ]
         direction = self.vector(F.normalize(centred, dim=1) * centred.shape[1] ** 0.5)
         return torch.stack([direction, *tokens], dim=1)
+
+
+def _fit_directions(memory: PhraseMemory, _: object = None) -> None:
+    if count := len(memory):
+        words, keys = memory.words[:count].cpu(), memory.keys[:count].float().cpu()
+        memory.directions = fit_directions(words, keys).to(memory.keys.device)

@@ -40,8 +40,8 @@ def repeat_factors(boxes: Tensor, tokens: Tensor, words: Sequence[str], overlap:
 
     start = ranks >= 0, ranks < 0
     kept, _ = while_loop(lambda new, old: (new ^ old).any(), settle, start, _MAX_PASSES)
-    said_before = (better & (tokens == tokens[:, None]).all(2)).any(1)
-    return torch.where(kept, torch.where(said_before, _SAME_CAPTION_FACTOR, 1.0), _REPEAT_FACTOR)
+    times_said = (better & (tokens == tokens[:, None]).all(2)).float().sum(1)
+    return torch.where(kept, _SAME_CAPTION_FACTOR**times_said, _REPEAT_FACTOR)
 
 
 def subject_tokens(tokens: Tensor, words: Sequence[str]) -> Tensor:
