@@ -66,6 +66,11 @@ def test_a_row_of_the_ablation_differs_from_the_first_in_its_switches_alone(row,
     assert differences("flickr8k/ablation/neither.yaml", f"flickr8k/ablation/{row}.yaml") == changed
 
 
+def test_the_resnet18_configs_differ_in_the_backbone_alone():
+    changed = differences("flickr8k/resnet18/plain.yaml", "flickr8k/resnet18/acn.yaml")
+    assert {key for key in changed if ".ACN." not in key} == {"MODEL.BACKBONE.NAME"}
+
+
 def test_the_row_without_context_is_the_main_flickr8k_config():
     assert not differences("flickr8k/etdc.yaml", "flickr8k/ablation/no_context.yaml")
 

@@ -17,9 +17,8 @@ from ..modeling import Captioner, WordEmbedding
 
 logger = logging.getLogger(__name__)
 
-MIN_QUANTIZED_WEIGHTS = (
-    2**17
-)  # In a smaller layer, rounding the input costs what the product saves.
+# In a smaller layer, rounding the input costs what the product saves.
+MIN_QUANTIZED_WEIGHTS = 2**17
 
 
 def usable_device(device: str) -> str:
