@@ -5,11 +5,11 @@ MODEL:
     NAME: build_acn_backbone
   ACN:
     DEFORMABLE:
-      WIDTH: 256
+      WIDTH: 128
     CONTEXT:
       WIDTH: 128
     CRISS_CROSS:
-      WIDTH: 256
+      WIDTH: 128
     FUSION:
-      WIDTH: 256
+      WIDTH: 128
 OUTPUT_DIR: output/flickr8k/resnet18/acn

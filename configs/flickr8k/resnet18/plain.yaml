@@ -1,4 +1,4 @@
-# ETDC on a ResNet-18 that learns, with its maps at strides 8 and 32. It wants a GPU.
+# ETDC on a ResNet-18 that learns, with its maps at strides 8 and 32. It is cut to fit a CPU core.
 _BASE_: ../etdc.yaml
 MODEL:
   TRUNK:
@@ -8,14 +8,15 @@ MODEL:
     NAME: resnet18
     WEIGHTS: timm/resnet18.a1_in1k
     OUT_INDICES: [2, 4]
-  FUSION:
-    WIDTH: 256
+  ANCHOR_GENERATOR:
+    SIZES: [[24, 48, 96, 160]]
 INPUT:
-  MIN_SIZE_TRAIN: [320]
-  MAX_SIZE_TRAIN: 320
-  MIN_SIZE_TEST: 320
-  MAX_SIZE_TEST: 320
+  MIN_SIZE_TRAIN: [192]
+  MAX_SIZE_TRAIN: 192
+  MIN_SIZE_TEST: 192
+  MAX_SIZE_TEST: 192
   RANDOM_FLIP: horizontal
 SOLVER:
   TRUNK_LR_FACTOR: 0.3
+  MAX_ITER: 800
 OUTPUT_DIR: output/flickr8k/resnet18/plain
