@@ -71,8 +71,9 @@ def test_the_resnet18_configs_differ_in_the_backbone_alone():
     assert {key for key in changed if ".ACN." not in key} == {"MODEL.BACKBONE.NAME"}
 
 
-def test_the_row_without_context_is_the_main_flickr8k_config():
-    assert not differences("flickr8k/etdc.yaml", "flickr8k/ablation/no_context.yaml")
+def test_the_row_without_context_is_the_main_flickr8k_config_with_overlaps_hidden():
+    changed = differences("flickr8k/etdc.yaml", "flickr8k/ablation/no_context.yaml")
+    assert changed == {"MODEL.TCM.HIDE_OVERLAPPING"}
 
 
 @pytest.mark.parametrize(

@@ -5,4 +5,5 @@ MODEL:
     IN_ENCODER: True
   TCM:
     ENABLED: False
+    HIDE_OVERLAPPING: True  # for the rows that have TCM
 OUTPUT_DIR: output/flickr8k/ablation/neither

@@ -1,4 +1,4 @@
-# tcm.yaml without object context, which is the model of ../etdc.yaml.
+# tcm.yaml without object context. It is ../etdc.yaml with overlapping neighbours hidden.
 _BASE_: tcm.yaml
 MODEL:
   OBJECTS:

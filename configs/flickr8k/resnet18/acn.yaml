@@ -5,6 +5,7 @@ MODEL:
     NAME: build_acn_backbone
   ACN:
     DEFORMABLE:
+      SHORTCUTS: True
       WIDTH: 128
     CONTEXT:
       WIDTH: 128
