@@ -18,5 +18,6 @@ INPUT:
   RANDOM_FLIP: horizontal
 SOLVER:
   TRUNK_LR_FACTOR: 0.3
-  MAX_ITER: 800
+  MAX_ITER: 2400
+  CPU_BFLOAT16: True
 OUTPUT_DIR: output/flickr8k/resnet18/plain
