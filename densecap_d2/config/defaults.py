@@ -37,6 +37,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.ACN.CONTEXT = CfgNode({"ENABLED": True, "WIDTH": 256, "DILATIONS": [2, 4, 6]})
     model.ACN.CRISS_CROSS = CfgNode({"ENABLED": True, "WIDTH": 512, "PASSES": 2})
     model.ACN.FUSION = CfgNode({"ENABLED": True, "WIDTH": 512, "SHORTCUT": False})
+    model.ACN.FUSION.COARSE_SHORTCUT = False
 
     model.VOCABULARY = CfgNode()
     # The model is built before its checkpoint is read, so it sets aside this many rows.

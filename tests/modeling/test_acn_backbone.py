@@ -56,6 +56,7 @@ def test_an_images_map_is_the_same_alone_and_in_a_padded_batch(
 ):
     monkeypatch.setitem(BACKBONE_REGISTRY._obj_map, "patches", lambda *_: Patches(strides))
     options = {"MODEL.TRUNK.NAME": "patches", "MODEL.ACN.FUSION.SHORTCUT": shortcut}
+    options |= {"MODEL.ACN.FUSION.COARSE_SHORTCUT": shortcut}
     backbone = with_moving_taps(build_backbone(tiny_config(options)))
     batch = torch.randn(2, 3, 100, 140)
     alone = backbone(batch[:1, :, : size[0], : size[1]])["fused"]
@@ -76,14 +77,23 @@ def test_a_switch_removes_its_part_and_every_remaining_parameter_gets_a_gradient
     assert [name for name, weight in backbone.named_parameters() if not weight.grad.any()] == []
 
 
-def test_the_shortcut_passes_the_trunk_on_beside_the_fusion():
-    backbone = build_backbone(tiny_config({"MODEL.ACN.FUSION.SHORTCUT": True}))
-    images = torch.randn(1, 3, 64, 64)
+@pytest.mark.parametrize(("fine", "coarse"), [(True, False), (False, True), (True, True)])
+def test_the_shortcuts_pass_the_trunk_on_beside_the_fusion(fine, coarse):
+    options = {"MODEL.ACN.FUSION.SHORTCUT": fine, "MODEL.ACN.FUSION.COARSE_SHORTCUT": coarse}
+    options |= {"MODEL.RESNETS.OUT_FEATURES": ["res3", "res5"]}
+    backbone = build_backbone(tiny_config(options))
+    images = torch.randn(1, 3, 64, 80)
     maps = backbone(images)["fused"]
     maps.backward(torch.randn_like(maps))
     assert all(weight.grad.any() for weight in backbone.parameters())
     backbone.fusion.norm.weight.data.zero_()
-    expected = backbone.shortcut(backbone.trunk(images)["res3"])
+    trunk, parts = backbone.trunk(images), []
+    if fine:
+        parts.append(backbone.shortcut(trunk["res3"]))
+    if coarse:
+        rows, columns = torch.arange(8) // 4, torch.arange(10) // 4
+        parts.append(backbone.coarse_shortcut(trunk["res5"])[:, :, rows][:, :, :, columns])
+    expected = sum(parts) / len(parts) ** 0.5
     torch.testing.assert_close(backbone(images)["fused"], expected, atol=1e-4, rtol=1e-4)
 
 

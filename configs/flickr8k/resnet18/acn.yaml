@@ -12,5 +12,7 @@ MODEL:
     CRISS_CROSS:
       WIDTH: 128
     FUSION:
+      SHORTCUT: True
+      COARSE_SHORTCUT: True
       WIDTH: 128
 OUTPUT_DIR: output/flickr8k/resnet18/acn

@@ -87,12 +87,14 @@ class ACNBackbone(BackboneOnTrunk):
         semantic: SemanticPath,
         width: int,
         shortcut: bool = False,
+        coarse_shortcut: bool = False,
     ) -> None:
         """Join the two paths.
 
         Args:
             spatial: None for no fusion. The feature is then the semantic path's, at its stride.
             shortcut: add the fusion to a projection of the trunk's finest maps.
+            coarse_shortcut: add it to a projection of the map that the semantic path reads.
         """
         super().__init__(trunk)
         shapes = trunk.output_shape()
@@ -104,6 +106,7 @@ class ACNBackbone(BackboneOnTrunk):
         self.spatial = spatial
         self.semantic = semantic
         self.shortcut: nn.Module | None = None
+        self.coarse_shortcut: nn.Module | None = None
         self._out_features = ["fused"]
         if spatial is None:
             self._out_feature_channels = {"fused": semantic.out_channels}
@@ -112,8 +115,12 @@ class ACNBackbone(BackboneOnTrunk):
             joined = spatial.out_channels + semantic.out_channels
             self.fusion = ConvBlock(nn.Conv2d(joined, width, 3, padding=1))
             if shortcut:
-                channels = sum(shapes[name].channels for name in self._finest)
-                self.shortcut = nn.Sequential(nn.Conv2d(channels, width, 1), ChannelNorm(width))
+                self.shortcut = _projection(
+                    sum(shapes[name].channels for name in self._finest), width
+                )
+            if coarse_shortcut:
+                self.coarse_shortcut = _projection(shapes[self._last].channels, width)
+            if shortcut or coarse_shortcut:
                 nn.init.constant_(self.fusion.norm.weight, _FIRST_GAIN)
             self._out_feature_channels = {"fused": width}
             self._out_feature_strides = {"fused": self._fine_stride}
@@ -144,6 +151,7 @@ class ACNBackbone(BackboneOnTrunk):
             "semantic": semantic,
             "width": acn.FUSION.WIDTH,
             "shortcut": acn.FUSION.SHORTCUT,
+            "coarse_shortcut": acn.FUSION.COARSE_SHORTCUT,
         }
 
     def forward(self, images: Tensor, image_sizes: ImageSizes | None = None) -> dict[str, Tensor]:
@@ -168,7 +176,17 @@ class ACNBackbone(BackboneOnTrunk):
         semantic = semantic[:, :, : fine.shape[2], : fine.shape[3]] * inside
         joined = torch.cat([self.spatial(fine, inside), semantic], dim=1)
         fused = self.fusion(joined, inside)
-        return {"fused": fused if self.shortcut is None else fused + self.shortcut(fine) * inside}
+        shortcuts = [] if self.shortcut is None else [self.shortcut(fine)]
+        if self.coarse_shortcut is not None:
+            enlarged = F.interpolate(self.coarse_shortcut(coarse), scale_factor=factor)
+            shortcuts.append(enlarged[:, :, : fine.shape[2], : fine.shape[3]])
+        for shortcut in shortcuts:
+            fused = fused + shortcut * inside / len(shortcuts) ** 0.5
+        return {"fused": fused}
+
+
+def _projection(in_channels: int, width: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(in_channels, width, 1), ChannelNorm(width))
 
 
 def _inputs(shapes: dict[str, ShapeSpec]) -> tuple[Sequence[str], str]:
