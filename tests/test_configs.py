@@ -71,9 +71,9 @@ def test_the_resnet18_configs_differ_in_the_backbone_alone():
     assert {key for key in changed if ".ACN." not in key} == {"MODEL.BACKBONE.NAME"}
 
 
-def test_the_row_without_context_is_the_main_flickr8k_config_with_overlaps_hidden():
+def test_the_row_without_context_is_the_main_flickr8k_config_but_for_how_tcm_is_trained():
     changed = differences("flickr8k/etdc.yaml", "flickr8k/ablation/no_context.yaml")
-    assert changed == {"MODEL.TCM.HIDE_OVERLAPPING"}
+    assert changed == {"MODEL.TCM.HIDE_OVERLAPPING", "MODEL.TCM.ZERO_INIT"}
 
 
 @pytest.mark.parametrize(

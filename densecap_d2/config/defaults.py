@@ -73,6 +73,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.TCM.NEIGHBOUR_DROPOUT = 0.0
     # In training, regions cannot read each other if NMS would not keep both.
     model.TCM.HIDE_OVERLAPPING = False
+    # Start training with an output of 0, and not with noise.
+    model.TCM.ZERO_INIT = False
 
     # For a SigLIP trunk: the encoder also reads each region's vector and its nearest phrases.
     model.PHRASE_MEMORY = CfgNode()

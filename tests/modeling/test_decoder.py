@@ -34,6 +34,13 @@ def random_words(count, length=5):
     return torch.randint(FIRST_WORD, FIRST_WORD + len(WORDS), (count, length))
 
 
+@pytest.mark.parametrize("zero", [True, False])
+def test_with_zero_init_no_layers_tcm_adds_anything_at_first(zero):
+    decoder = tiny_model({"MODEL.TCM.ZERO_INIT": zero}).roi_heads.caption_head.decoder
+    words, neighbourhood = torch.randn(3, 5, 16), Neighbourhood.of([random_boxes(3)])
+    assert {bool(layer.tcm(words, neighbourhood).any()) for layer in decoder.layers} == {not zero}
+
+
 def literal_probabilities(head, inputs, words):
     encoded = [literal.encode(head.encoder, list(tokens)) for tokens in inputs]
     images = torch.arange(len(words)).split(COUNTS)

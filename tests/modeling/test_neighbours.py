@@ -28,13 +28,16 @@ def pairs_of_shapes(seed, count):
     return Regions([F.avg_pool2d(torch.stack(pixels), 8)], boxes, [(SIDE, SIDE)] * count)
 
 
-@pytest.mark.parametrize(("tcm", "least", "most"), [(True, 0.85, 1), (False, 0, 0.4)])
-def test_a_caption_that_needs_a_neighbours_word_is_learned_only_with_tcm(tcm, least, most):
+@pytest.mark.parametrize(
+    ("options", "least", "most"),
+    [({}, 0.85, 1), ({"zero_init_tcm": True}, 0.85, 1), ({"tcm": False}, 0, 0.4)],
+)
+def test_a_caption_that_needs_a_neighbours_word_is_learned_only_with_tcm(options, least, most):
     """The large shape gets a new name each time, so no pixel tells the small one what it is."""
     torch.manual_seed(0)
     names, shapes = random.Random(0), [ShapeSpec(channels=3, stride=8)]
     sizes = {"width": 32, "feedforward_width": 32, "heads": 2, "resolution": 1, "capacity": 16}
-    head = ETDCCaptionHead(shapes=shapes, tcm=tcm, dropout=0, max_words=3, **sizes)
+    head = ETDCCaptionHead(shapes=shapes, dropout=0, max_words=3, **sizes, **options)
     head.add_words([*NAMES, "is", "large", "friend", "of"])
     optimizer, regions = torch.optim.Adam(head.parameters(), 3e-3), pairs_of_shapes(0, 24)
     for _ in range(120):

@@ -5,5 +5,7 @@ MODEL:
     IN_ENCODER: True
   TCM:
     ENABLED: False
-    HIDE_OVERLAPPING: True  # for the rows that have TCM
+    # These are for the rows that have TCM.
+    HIDE_OVERLAPPING: True
+    ZERO_INIT: True
 OUTPUT_DIR: output/flickr8k/ablation/neither

@@ -1,4 +1,4 @@
-# tcm.yaml without object context. It is ../etdc.yaml with overlapping neighbours hidden.
+# tcm.yaml without object context. It is ../etdc.yaml but for how TCM is trained.
 _BASE_: tcm.yaml
 MODEL:
   OBJECTS:

@@ -22,7 +22,7 @@ from .encoder import Encoder
 from .evidence import GuidedDecoding, log_confidence, word_evidence
 from .merge import FeatureContextMerge
 from .phrase_memory import PhraseMemory
-from .tcm import Neighbourhood
+from .tcm import Neighbourhood, TextualContext
 
 
 @CAPTION_HEAD_REGISTRY.register()
@@ -49,6 +49,7 @@ class ETDCCaptionHead(CaptionHead):
         beam_size: int = 1,
         distinct_words: bool = False,
         tcm: bool = True,
+        zero_init_tcm: bool = False,
         max_neighbours: int = 31,
         neighbour_dropout: float = 0.0,
         label_smoothing: float = 0.0,
@@ -81,6 +82,9 @@ class ETDCCaptionHead(CaptionHead):
         }
         self.encoder = Encoder(**transformer)
         self.decoder = Decoder(embedding=embedding, tcm=tcm, **transformer)
+        for module in self.decoder.modules():
+            if zero_init_tcm and isinstance(module, TextualContext):
+                module.zero_output()
         self.memory = memory
         self.phrases_per_image = phrases_per_image
         self.evidence_weight = evidence_weight
@@ -123,6 +127,7 @@ class ETDCCaptionHead(CaptionHead):
             "beam_size": cfg.TEST.BEAM_SIZE,
             "distinct_words": cfg.TEST.DISTINCT_WORDS,
             "tcm": tcm.ENABLED,
+            "zero_init_tcm": tcm.ZERO_INIT,
             "max_neighbours": tcm.MAX_NEIGHBOURS,
             "neighbour_dropout": tcm.NEIGHBOUR_DROPOUT,
             "label_smoothing": etdc.LABEL_SMOOTHING,

@@ -80,6 +80,11 @@ class TextualContext(nn.Module):
         super().__init__()
         self.attention = MultiHeadAttention(width, heads)
 
+    def zero_output(self) -> None:
+        """Set the output projection to 0, so that the module adds nothing until it has learned."""
+        for parameter in self.attention.out.parameters():
+            nn.init.zeros_(parameter)
+
     def forward(self, words: Tensor, neighbourhood: Neighbourhood) -> Tensor:
         """Map words (N, L, D), taken after causal self-attention, to (N, L, D)."""
         queries, keys, values = self._by_position(words, neighbourhood)
