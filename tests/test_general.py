@@ -9,7 +9,7 @@ import pytest
 import torch
 from detectron2.engine import DefaultPredictor
 from detectron2.layers import ShapeSpec
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from PIL import Image
 from torch.nn import functional as F
 from transformers import SiglipVisionModel
@@ -78,9 +78,19 @@ def test_the_trunk_and_the_region_vectors_equal_siglip_in_transformers(predictor
     torch.testing.assert_close(vectors, expected, atol=1e-3, rtol=0)
 
 
-def test_search_takes_words_that_no_caption_has_and_can_find_nothing(predictor, portrait, capsys):
+@pytest.fixture
+def trunk(tmp_path_factory):
+    """A folder with only the files that a user without a network is told to bring."""
+    folder = tmp_path_factory.mktemp("siglip")
+    for name in ("config.json", "tokenizer.json", "model.safetensors"):
+        (folder / name).symlink_to(hf_hub_download(SIGLIP, name))
+    return str(folder)
+
+
+def test_search_takes_words_that_no_caption_has_and_can_find_nothing(
+    predictor, portrait, trunk, capsys
+):
     assert not predictor.model.vocabulary.known_ids("headgear")
-    trunk = snapshot_download(SIGLIP, allow_patterns=["*.json", "*.safetensors"])
     index = RegionIndex(portrait.parent, "general", trunk=trunk)
     assert iou(np.array([index.search("naval headgear")[0]["bbox"]]), np.array([HAT])) >= 0.5
     assert index.search("a pizza on a plate", threshold=THRESHOLD) == []
