@@ -71,9 +71,14 @@ def test_the_resnet18_configs_differ_in_the_backbone_alone():
     assert {key for key in changed if ".ACN." not in key} == {"MODEL.BACKBONE.NAME"}
 
 
-def test_the_row_without_context_is_the_main_flickr8k_config_but_for_how_tcm_is_trained():
-    changed = differences("flickr8k/etdc.yaml", "flickr8k/ablation/no_context.yaml")
-    assert changed == {"MODEL.TCM.HIDE_OVERLAPPING", "MODEL.TCM.ZERO_INIT"}
+def test_the_row_without_context_is_the_main_flickr8k_config():
+    assert not differences("flickr8k/etdc.yaml", "flickr8k/ablation/no_context.yaml")
+
+
+@pytest.mark.parametrize("name", ["flickr8k/etdc.yaml", "visual_genome/etdc.yaml"])
+def test_a_recommended_config_shows_tcm_no_neighbour_that_inference_lacks(name):
+    tcm = get_config(name).MODEL.TCM
+    assert (tcm.ENABLED, tcm.HIDE_OVERLAPPING, tcm.ZERO_INIT) == (True, True, True)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,4 @@ MODEL:
     IN_ENCODER: True
   TCM:
     ENABLED: False
-    # These are for the rows that have TCM.
-    HIDE_OVERLAPPING: True
-    ZERO_INIT: True
 OUTPUT_DIR: output/flickr8k/ablation/neither

@@ -1,4 +1,4 @@
-# tcm.yaml without object context. It is ../etdc.yaml but for how TCM is trained.
+# tcm.yaml without object context. It is the same model as ../etdc.yaml.
 _BASE_: tcm.yaml
 MODEL:
   OBJECTS:

@@ -10,6 +10,9 @@ MODEL:
     OUT_INDICES: [2, 4]
   ANCHOR_GENERATOR:
     SIZES: [[24, 48, 96, 160]]
+  TCM:  # as in the paper
+    HIDE_OVERLAPPING: False
+    ZERO_INIT: False
 INPUT:
   MIN_SIZE_TRAIN: [192]
   MAX_SIZE_TRAIN: 192
