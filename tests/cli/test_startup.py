@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from ..helpers import ROOT
+
 SCRIPT = Path(sysconfig.get_path("scripts"), "densecap")
+TRAIN_NET = ROOT / "tools" / "train_net.py"
 REGISTERED = """
 import densecap_d2
 from detectron2.data import DatasetCatalog
@@ -22,9 +25,21 @@ def run_and_list_imports(*words):
     return done, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
-@pytest.mark.parametrize("program", [["-m", "densecap_d2"], [SCRIPT]], ids=["module", "script"])
 @pytest.mark.parametrize(
-    ("words", "status"), [(["--help"], 0), (["predict", "--help"], 0), (["train", "--nope"], 2)]
+    ("program", "words", "status"),
+    [
+        *(
+            (program, words, status)
+            for program in (["-m", "densecap_d2"], [SCRIPT])
+            for words, status in (
+                (["--help"], 0),
+                (["predict", "--help"], 0),
+                (["train", "--nope"], 2),
+            )
+        ),
+        ([TRAIN_NET], ["--help"], 0),
+        ([TRAIN_NET], ["--nope"], 2),
+    ],
 )
 def test_help_and_usage_errors_load_no_large_library(program, words, status):
     done, imported = run_and_list_imports(*program, *words)
