@@ -18,7 +18,7 @@ from densecap_d2 import CaptionPredictor, RegionIndex, get_config
 from densecap_d2.cli import main
 from densecap_d2.config import leaves
 from densecap_d2.data import load_dataset
-from densecap_d2.engine.inference import region_index
+from densecap_d2.engine.retrieval import region_index
 from densecap_d2.engine.training.teacher import boxes, labelling
 from densecap_d2.metrics.boxes import iou
 from densecap_d2.modeling import RegionEmbedder

@@ -102,7 +102,7 @@ def test_the_general_model_trains_predicts_and_searches(run, photos, tmp_path, m
     def text_tower(source, device):
         return lambda phrases: F.normalize(torch.randn(len(phrases), 768, device=device))
 
-    monkeypatch.setattr("densecap_d2.engine.inference.region_index.TextTower", text_tower)
+    monkeypatch.setattr("densecap_d2.engine.retrieval.region_index.TextTower", text_tower)
     phrases = ["a red ring", "a blue star", "a crown"]
     PhraseBank(phrases, torch.randn(3, 768), torch.randn(768)).write(tmp_path / "phrases")
     options = {"MODEL.BACKBONE.NAME": "build_fused_backbone", "MODEL.TIMM.WEIGHTS": ""}

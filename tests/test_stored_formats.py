@@ -12,7 +12,7 @@ from detectron2.engine import DefaultPredictor
 from densecap_d2 import CaptionPredictor, DenseCapError, RegionIndex, get_config
 from densecap_d2.data.context_store import ContextStore
 from densecap_d2.data.datasets.scenes import generate_scene
-from densecap_d2.engine.inference import region_index
+from densecap_d2.engine.retrieval import region_index
 from densecap_d2.storage.files import digest
 
 from .helpers import ROOT, train

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional as F
 
 from densecap_d2 import DenseCapError
-from densecap_d2.engine.inference import vector_search
-from densecap_d2.engine.inference.vector_search import VectorSearch
+from densecap_d2.engine.retrieval import vector_search
+from densecap_d2.engine.retrieval.vector_search import VectorSearch
 from densecap_d2.modeling import IndexedRegions, PhraseMemory
 from densecap_d2.modeling.etdc.phrase_memory import PhraseBank
 from densecap_d2.text import Vocabulary

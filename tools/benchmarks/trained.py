@@ -21,9 +21,9 @@ from densecap_d2 import CaptionPredictor, RegionIndex
 from densecap_d2.data import load_dataset
 from densecap_d2.data.formats.predictions import parse_prediction
 from densecap_d2.engine.checkpoints import load_model, model_config, model_digest
-from densecap_d2.engine.inference.phrase_search import PhraseSearch
 from densecap_d2.engine.inference.predictor import Results
-from densecap_d2.engine.inference.vector_search import VectorSearch
+from densecap_d2.engine.retrieval.phrase_search import PhraseSearch
+from densecap_d2.engine.retrieval.vector_search import VectorSearch
 from densecap_d2.errors import InputError
 from densecap_d2.evaluation import true_images
 from densecap_d2.metrics import Meteor, Prediction, TrueImage, match_predictions, paired_bootstrap

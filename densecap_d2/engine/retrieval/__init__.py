@@ -1,0 +1,1 @@
+"""How are the regions of many images kept, and searched?"""
