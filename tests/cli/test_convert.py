@@ -41,6 +41,16 @@ def test_records_have_a_score_and_a_box_only_where_the_file_does(convert):
     assert convert("a.jpg  A dog .") == [{"file_name": "a.jpg", "caption": "A dog ."}]
 
 
+def test_each_image_keeps_its_split_and_one_in_two_is_held_out(convert):
+    rows = [("a", "Train"), ("b", "train"), ("b", "val"), ("c", ""), ("a", ""), ("d", "test")]
+    content = files.table([("image", "split", "caption"), *((*row, "a dog") for row in rows)])
+    records = convert(content)
+    assert [r.get("split") for r in records] == ["train", "train", "val", "val", None, "test"]
+    assert convert(json.dumps(records)) == records
+    project = files.cvat(REGIONS).replace("<image ", '<image subset="Test" ')
+    assert {record["split"] for record in convert(project)} == {"test"}
+
+
 def test_flags_are_the_way_through_an_ambiguous_file(convert, capsys):
     corners = [{"image": n, "bbox": files.corners(*b), "text": t} for n, b, t in each(REGIONS)]
     content = files.lines(corners)

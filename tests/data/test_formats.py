@@ -201,7 +201,7 @@ def test_karpathys_file_is_split_by_its_own_field_or_by_a_list(tmp_path, monkeyp
     monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
     assert load_dataset("coco_karpathy_train").image_ids == [1, 3]
     name = f"{path.parent}/val2014/COCO_2.jpg"
-    expected = [{"image_id": 2, "file_name": name, "captions": ["Dog 2."]}]
+    expected = [{"image_id": 2, "file_name": name, "split": "val", "captions": ["Dog 2."]}]
     assert list(load_dataset(f"{path}:val")) == expected
     (tmp_path / "list.txt").write_text("4\r\nval2014/COCO_1.jpg\r\n")
     register_image_captions("listed", path, tmp_path, split=tmp_path / "list.txt")

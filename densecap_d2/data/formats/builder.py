@@ -1,10 +1,11 @@
 """Collects what a reader finds, chooses each region's caption, and makes the table."""
 
+import logging
 import math
 import posixpath
 import re
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from . import fields
 from .columns import CAPTION_NAMES, CLASS_NAMES, plain
 from .fields import Box, FieldError, ImageId, ids_of_files, shown
 from .table import AnnotationTable, Origin, Units
+
+logger = logging.getLogger(__name__)
 
 MAX_REGIONS_AN_IMAGE = 5_000
 
@@ -49,12 +52,12 @@ class TableBuilder:
         self.units: Units = "pixels"
         self.foreign_paths = False
         self._has_names = False
-        self._has_splits = False
         self._caption_sources: Counter[str] = Counter()
         self._has_named_class = False
         self._rows: dict[ImageId | tuple[str], int] = {}  # The key is an id, or (file name,).
         self._file_names: list[str] = []
         self._sizes: list[tuple[int, int]] = []
+        self._splits: dict[int, set[str]] = defaultdict(set)
         self._counts: list[int] = []
         self._owners = array("i")
         self._boxes = array("d")
@@ -68,9 +71,13 @@ class TableBuilder:
         return self._rows.get(image_id)
 
     def takes_split(self, split: Any) -> bool:
-        """Return whether an image of this split is wanted. Karpathy's "restval" is "train"."""
-        self._has_splits, given = True, str(split).strip().lower()
-        return self.options.split.lower() in ("", "train" if given == "restval" else given)
+        """Return whether an image of this split is wanted."""
+        return self.options.split.lower() in ("", _split_name(split))
+
+    def set_split(self, row: int, split: Any) -> None:
+        """Note the split that the file puts the image in `row` in, if it names one."""
+        if name := _split_name(split):
+            self._splits[row].add(name)
 
     def add_image(
         self, image_id: ImageId | None, file_name: str | None, size: tuple[int, int] = (0, 0)
@@ -170,6 +177,7 @@ class TableBuilder:
         return AnnotationTable(
             image_ids=[made[key[0]] if isinstance(key, tuple) else key for key in self._rows],
             file_names=self._file_names,
+            splits=self._one_split_each(),
             sizes=np.array(self._sizes, dtype=np.int64).reshape(-1, 2),
             spans=np.column_stack([counts.cumsum() - counts, counts.cumsum()]),
             boxes=boxes,
@@ -179,6 +187,14 @@ class TableBuilder:
             phrase_bytes=np.frombuffer(self._phrase_bytes, dtype=np.uint8),
             origin=Origin(format_name, sources, self.units, self.foreign_paths, self._has_names),
         )
+
+    def _one_split_each(self) -> list[str]:
+        """An image whose regions lie in two splits leaves "train", so that no score is on it."""
+        if mixed := [row for row, names in self._splits.items() if len(names) > 1]:
+            message = '%d images are in several splits, such as %s. None of them counts as "train".'
+            logger.warning(message, len(mixed), self._file_names[mixed[0]])
+        splits = (sorted(self._splits.get(row, [""])) for row in range(len(self._rows)))
+        return [min(names, key=lambda name: name == "train") for names in splits]
 
     def _text_attribute(self, attributes: Mapping[str, Any]) -> str | None:
         if wanted := plain(self.options.text):
@@ -195,7 +211,7 @@ class TableBuilder:
 
     def _require_understood(self) -> None:
         split, text = self.options.split, self.options.text
-        if split and not (self._rows and self._has_splits):
+        if split and not self._splits:
             raise FieldError(f'no image has the split "{split}", and no file has that name.')
         if not self._rows:
             raise FieldError("it lists no image.")
@@ -206,6 +222,12 @@ class TableBuilder:
                 "its classes are numbers, and no region has a text. Put names in their place, or "
                 "keep the numbers as captions with `densecap convert --text class`."
             )
+
+
+def _split_name(value: Any) -> str:
+    """Return a split's name in lower case. Karpathy's "restval" is "train"."""
+    name = "" if value is None else str(value).strip().lower()
+    return "train" if name == "restval" else name
 
 
 def _is_text(value: Any) -> bool:

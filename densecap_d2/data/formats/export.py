@@ -28,10 +28,11 @@ _WHOLE_IMAGE_CONFIG = """<View>
 
 
 def plain_records(table: AnnotationTable, row: int) -> Iterator[dict[str, Any]]:
-    """Yield one image's "file_name", "bbox", "caption" and "score", less what it does not have."""
+    """Yield one image's "file_name", "bbox", "caption", "split" and "score", less what it lacks."""
+    split = {"split": table.splits[row]} if table.splits[row] else {}
     for index, caption in enumerate(table.phrases(row), table.spans[row, 0]):
         box = {"bbox": table.boxes[index].tolist()} if table.has_boxes else {}
-        record = {"file_name": table.file_names[row], **box, "caption": caption}
+        record = {"file_name": table.file_names[row], **box, "caption": caption, **split}
         score = float(table.scores[index]) if len(table.scores) else math.nan
         yield record if math.isnan(score) else record | {"score": score}
 

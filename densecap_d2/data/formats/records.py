@@ -15,7 +15,7 @@ _BOX_TOKEN = re.compile(r"<loc_?\d+>|<\|?b?box(_start)?\|?>|\[\[?[\d.]+(, ?[\d.]
 def add_record(builder: TableBuilder, record: Any) -> None:
     """Add a record of either shape, unless it belongs to another split."""
     columns = columns_of(record, builder.options.box_format)
-    if not builder.takes_split(columns.get(record, "split") if builder.options.split else ""):
+    if not builder.takes_split(split := columns.get(record, "split")):
         return
     if columns.key("regions") or (columns.key("captions") and not _has_own_box(columns)):
         add_image(builder, record)
@@ -24,6 +24,7 @@ def add_record(builder: TableBuilder, record: Any) -> None:
         columns.get(record, "image_height"), columns.get(record, "image_width")
     )
     row = builder.add_image(*_identity(columns, record, columns.get(record, "image_id")), size)
+    builder.set_split(row, split)
     add_phrase(builder, row, record, may_be_blank=True)
 
 
@@ -44,6 +45,7 @@ def add_image(builder: TableBuilder, record: Any) -> None:
         file_name = f"{fields.text(record['filepath'], 'filepath')}/{file_name}"
     size = fields.image_size(columns.get(record, "height"), columns.get(record, "width"))
     row = builder.add_image(image_id, file_name, size)
+    builder.set_split(row, columns.get(record, "split"))
     for count, item in enumerate(regions or captions, 1):
         try:
             is_record = regions or isinstance(item, dict)

@@ -40,10 +40,12 @@ class Origin(NamedTuple):
 class AnnotationTable(Sequence[dict[str, Any]]):
     """Acts as a sequence of detectron2's data set dicts, and makes each when it is asked for.
 
-    A dict has "annotations", each with a "caption"; or, in a table without boxes, "captions".
+    A dict has "annotations", each with a "caption"; or, in a table without boxes, "captions". It
+    has a "split" if the file names one for the image.
 
     Attributes:
         image_ids, file_names: one for each image. A file name is relative to `image_root`.
+        splits: each image's split in lower case, such as "train" or "val"; "" if it has none.
         sizes: (images, 2), height and width; 0 where the file gives none.
         spans: (images, 2), each image's first phrase and the one after its last.
         boxes: (phrases, 4) as x, y, width, height; (phrases, 0) for whole-image captions.
@@ -54,6 +56,7 @@ class AnnotationTable(Sequence[dict[str, Any]]):
 
     image_ids: Sequence[ImageId]
     file_names: Sequence[str]
+    splits: Sequence[str]
     sizes: NDArray[np.int64]
     spans: NDArray[np.int64]
     boxes: NDArray[np.float64]
@@ -84,6 +87,8 @@ class AnnotationTable(Sequence[dict[str, Any]]):
             "image_id": self.image_ids[index],
             "file_name": os.path.join(self.image_root, self.file_names[index]),
         }
+        if self.splits[index]:
+            record["split"] = self.splits[index]
         if self.sizes[index].all():
             record["height"], record["width"] = self.sizes[index].tolist()
         if not self.has_boxes:
@@ -122,6 +127,7 @@ class AnnotationTable(Sequence[dict[str, Any]]):
             self,
             image_ids=[self.image_ids[index] for index in indices],
             file_names=[self.file_names[index] for index in indices],
+            splits=[self.splits[index] for index in indices],
             sizes=self.sizes[list(indices)],
             spans=self.spans[list(indices)],
         )

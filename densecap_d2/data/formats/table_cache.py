@@ -15,7 +15,7 @@ from .table import PHRASE_ARRAYS, AnnotationTable, Origin, map_arrays
 logger = logging.getLogger(__name__)
 
 _MIN_BYTES = 16 * 2**20
-_VERSION = 2  # Count it up when a reader's result, the layout or the tokenizer changes.
+_VERSION = 3  # Count it up when a reader's result, the layout or the tokenizer changes.
 
 
 def cached_table(
@@ -51,13 +51,14 @@ def _save(table: AnnotationTable, folder: Path) -> None:
             np.save(stream, getattr(table, name))
     # This file comes last, as the sign that the others are there.
     with write_atomically(folder / "images.json") as stream:
-        stream.write(json.dumps([table.image_ids, table.file_names, table.origin]).encode())
+        images = [table.image_ids, table.file_names, table.splits, table.origin]
+        stream.write(json.dumps(images).encode())
 
 
 def _load(folder: Path) -> AnnotationTable:
-    image_ids, file_names, origin = json.loads((folder / "images.json").read_bytes())
+    image_ids, file_names, splits, origin = json.loads((folder / "images.json").read_bytes())
     sizes, spans = (np.load(folder / f"{name}.npy") for name in ("sizes", "spans"))
     arrays = map_arrays(folder)
     return AnnotationTable(
-        image_ids, file_names, sizes, spans, **arrays, origin=Origin(*origin), folder=folder
+        image_ids, file_names, splits, sizes, spans, **arrays, origin=Origin(*origin), folder=folder
     )

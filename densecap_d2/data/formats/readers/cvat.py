@@ -44,6 +44,7 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
         if builder.takes_split(image.get("subset")):
             size = fields.image_size(image.get("height"), image.get("width"))
             row = builder.add_image(None, fields.file_name(image.get("name")), size)
+            builder.set_split(row, image.get("subset"))
             parse_parts(list(image), "shape", lambda shape: add_shape(row, shape))
 
     builder.foreign_paths = True
