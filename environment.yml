@@ -16,6 +16,7 @@ dependencies:
   - fvcore 0.1.5.*
   - timm 1.0.*
   - transformers 5.17.*
+  - huggingface_hub 1.*
   - safetensors 0.8.*
   - openjdk 25.*
   - pip

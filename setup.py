@@ -34,6 +34,7 @@ setup(
         "pycocoevalcap",
         "chardet>=7.8",
         "filelock",
+        "huggingface_hub>=1.0",
         "ijson>=3.1",
         "matplotlib>=3.11",
         "pillow>=10.1",

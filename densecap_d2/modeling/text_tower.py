@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..errors import InputError, WeightsError
-from .backbone.hub_weights import find_hub_file
+from ..storage.hub import find_hub_file
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
 

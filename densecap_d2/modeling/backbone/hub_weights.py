@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -10,7 +9,9 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError, WeightsError
+from ...storage.hub import repository_of, revision_of
 from ...storage.weights_file import Weights
+from .image_tower import CHECKSUMS, find_image_weights
 
 _DETR_TRUNK = "model.backbone.conv_encoder.model."
 # These turn the names that `transformers` uses into timm's.
@@ -55,7 +56,11 @@ def create_timm_model(name: str, weights: str | None, **options: Any) -> Any:
     if weights is None:
         return timm.create_model(name, **options)
     try:
-        source = None if weights == "timm" else {"state_dict": read_hub_weights(weights)}
+        source: dict[str, Any] = {}
+        if weights != "timm":
+            source["state_dict"] = read_hub_weights(weights)
+        elif repository := timm.get_pretrained_cfg(name).hf_hub_id:
+            source["hf_hub_id"] = f"{repository_of(repository)}@{revision_of(repository)}"
         return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source, **options)
     except Exception as error:  # The hub's client, safetensors and timm share no base class.
         raise unusable_weights(weights, name, error) from error
@@ -63,27 +68,19 @@ def create_timm_model(name: str, weights: str | None, **options: Any) -> Any:
 
 def unusable_weights(weights: str, name: str, cause: Exception) -> WeightsError:
     """Return the error for weights that could not be downloaded, read or loaded."""
-    return WeightsError(
+    message = (
         f'The weights "{weights}" cannot be loaded into {name}: {cause}\n'
-        "They are a Hugging Face repository, or a folder that holds model.safetensors. Without "
-        "a network, give such a folder as --trunk, or as MODEL.TIMM.WEIGHTS."
+        "Run this once with a network to download them, or give a folder that holds their "
+        "model.safetensors as --trunk, or as MODEL.TIMM.WEIGHTS."
     )
-
-
-def find_hub_file(source: str, name: str) -> Path:
-    """Return the file `name` of a folder or a repository. A download shows a progress bar."""
-    if Path(source).exists():
-        return Path(source, name) if Path(source).is_dir() else Path(source)
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    # Asking the hub whether a cached file is current takes long where there is no network.
-    cached = try_to_load_from_cache(source, name)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(source, name))
+    if weights in CHECKSUMS:  # These are the trunks of the default model.
+        message += " If you have used the starter model before, --model starter needs no download."
+    return WeightsError(message)
 
 
 def read_hub_weights(source: str) -> Weights:
     """Return the image network's tensors under timm's names."""
-    weights = safetensors.torch.load_file(find_hub_file(source, "model.safetensors"))
+    weights = safetensors.torch.load_file(find_image_weights(source))
     if trunk := under_prefix(weights, _DETR_TRUNK):
         # timm expects a classifier, and then drops it.
         return trunk | {"fc.weight": torch.zeros(1000, 2048), "fc.bias": torch.zeros(1000)}

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...config import default_config
 from ...errors import InputError
+from ...storage.hub import repository_of, revision_of
 from ...structures import ObjectContext
 
 
@@ -101,8 +102,10 @@ class HuggingFaceDetector:
         size = (
             {"size": {"shortest_edge": long_side, "longest_edge": long_side}} if long_side else {}
         )
-        self._processor = AutoImageProcessor.from_pretrained(name, **size)
-        self._model = AutoModelForObjectDetection.from_pretrained(name).to(device).eval()
+        repository, revision = repository_of(name), revision_of(name)
+        self._processor = AutoImageProcessor.from_pretrained(repository, revision=revision, **size)
+        model = AutoModelForObjectDetection.from_pretrained(repository, revision=revision)
+        self._model = model.to(device).eval()
         self._min_score = min_score
         self._labels = self._model.config.id2label
         self.names = tuple(label for label in self._labels.values() if label != "N/A")
