@@ -13,6 +13,7 @@ from ..data.formats.table import AnnotationTable
 from ..data.media.images import ImageError
 from ..errors import InputError
 from ..progress import progress
+from ..storage.outputs import remove_output, require_replaceable
 from ..visualization import draw_regions, save_picture
 from .common import start_logging
 from .flags import SAMPLES_DRAWN
@@ -29,12 +30,16 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--draw needs --images.")
     records = load_dataset(args.annotations, args.images or "", open_images=bool(args.images))
     max_words = args.max_words or (15 if has_boxes(records) else 20)
+    samples = [args.draw / f"sample_{n + 1}.png" for n in range(SAMPLES_DRAWN) if args.draw]
+    require_replaceable(samples, "check", inputs=(record["file_name"] for record in records))
     if args.images:
         totals = Survey()
         for record in _readable(records, totals):
             totals.add(usable_phrases(record, max_words))
-            if args.draw and totals.images <= SAMPLES_DRAWN:
-                _draw(record, max_words, args.draw / f"sample_{totals.images}.png")
+            if totals.images <= len(samples):
+                _draw(record, max_words, samples[totals.images - 1])
+        for outdated in samples[totals.images :]:
+            remove_output(outdated, "check")
     else:
         totals = survey(records, max_words)
     skipped = dict(sorted(totals.skipped.items()))
@@ -76,4 +81,4 @@ def _draw(record: dict[str, Any], max_words: int, picture: Path) -> None:
     usable = usable_phrases(record, max_words)
     boxes = [] if usable.corners is None else usable.corners[:_REGIONS_DRAWN].tolist()
     phrases = usable.phrases[:_REGIONS_DRAWN]
-    save_picture(draw_regions(read_image(record["file_name"]), boxes, phrases), picture)
+    save_picture(draw_regions(read_image(record["file_name"]), boxes, phrases), picture, "check")

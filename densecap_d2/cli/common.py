@@ -4,8 +4,6 @@ import argparse
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -42,16 +40,6 @@ def config_from(args: argparse.Namespace) -> CfgNode:
     except (AssertionError, KeyError, ValueError) as error:
         raise InputError(f"The KEY VALUE pairs do not fit the config: {error}") from None
     return cfg
-
-
-@contextmanager
-def saving(picture: Path) -> Iterator[None]:
-    """Make the picture's folder, and turn a failure to write it into our error."""
-    try:
-        picture.parent.mkdir(parents=True, exist_ok=True)
-        yield
-    except (OSError, ValueError) as error:  # ValueError: an ending that names no format
-        raise InputError(f"{picture} cannot be written: {error}") from None
 
 
 def start_logging(folder: Path | None = None, *, quiet: bool = False) -> None:

@@ -4,7 +4,7 @@ import argparse
 import logging
 
 from ..data.datasets.conversion import read_for_certain, write_label_studio_tasks, write_records
-from ..errors import InputError
+from ..storage.outputs import require_replaceable
 from .common import start_logging
 
 logger = logging.getLogger(__name__)
@@ -22,8 +22,10 @@ def run(args: argparse.Namespace) -> int:
     source = args.file.resolve()
     output = args.output or source.parent / f"{source.stem}.{args.to}.json"
     config = output.parent / f"{output.stem}.config.xml"
-    if source in (output.resolve(), config.resolve()):
-        raise InputError(f"--output would replace {args.file}. Choose another name.")
+    outputs = [output] if args.to == "records" else [output, config]
+    require_replaceable(
+        outputs, "convert", inputs=source.rglob("*") if source.is_dir() else [source]
+    )
     options = {"text": args.text, "box_format": args.box_format or ""}
     table = read_for_certain(args.file, args.images, **options)
     sources = table.origin.caption_sources

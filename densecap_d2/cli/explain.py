@@ -6,12 +6,18 @@ from ..data import CaptionMapper, read_image
 from ..engine.checkpoints import load_model
 from ..errors import InputError
 from ..modeling import DenseCaptioner
-from ..visualization import draw_attention_maps, draw_tcm_attention, save_picture
+from ..visualization import (
+    draw_attention_maps,
+    draw_tcm_attention,
+    require_room_for_picture,
+    save_picture,
+)
 from .common import model_from, start_logging
 
 
 def run(args: argparse.Namespace) -> int:
     start_logging(quiet=True)
+    require_room_for_picture(args.output, "explain", inputs=[args.image])
     cfg = model_from(args)
     cfg.TEST.ATTENTION_MAPS = True
     pixels = read_image(args.image)
@@ -35,6 +41,6 @@ def run(args: argparse.Namespace) -> int:
         (output,) = model([mapped])
         caption = output["caption"]
         picture = draw_attention_maps(pixels, caption, output["attention"].cpu().numpy())
-    save_picture(picture, args.output)
+    save_picture(picture, args.output, "explain")
     print(caption)
     return 0

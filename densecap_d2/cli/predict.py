@@ -35,6 +35,7 @@ def run(args: argparse.Namespace) -> int:
             args.output,
             boxes=boxes,
             truth=truth,
+            inputs=[args.boxes, args.truth],
             pictures=args.pictures,
             every=args.every,
             threshold=args.threshold,

@@ -3,6 +3,9 @@
 import argparse
 import json
 import logging
+from pathlib import Path
+
+from matplotlib.backend_bases import FigureCanvasBase
 
 from ..data import Records, has_boxes, load_dataset
 from ..data.datasets.matching import predictions_for
@@ -19,8 +22,9 @@ from ..metrics import (
     score_image_captions,
 )
 from ..metrics.dense import IOU_THRESHOLDS, METEOR_THRESHOLDS
+from ..storage.outputs import require_replaceable, write_output
 from ..visualization import plot_average_precision
-from .common import saving, start_logging
+from .common import start_logging
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +36,10 @@ def run(args: argparse.Namespace) -> int:
     start_logging()
     if args.vocabulary_from and args.protocol != "published":
         raise InputError("--vocabulary-from needs --protocol published.")
+    if args.plot:
+        require_replaceable([args.plot], "score")
+        if _plot_format(args.plot) not in FigureCanvasBase.get_supported_filetypes():
+            raise InputError(f"{args.plot} cannot be written: use .png, .svg or .pdf.")
     with Meteor() as meteor:
         records = load_dataset(args.truth, args.images or "")
         if has_boxes(records):
@@ -72,8 +80,12 @@ def _score_regions(records: Records, meteor: Meteor, args: argparse.Namespace) -
     print(json.dumps(figures) if args.json else text)
     if args.plot:
         tables = {str(path): each.scores().AP for path, each in zip(paths, matches, strict=True)}
-        with saving(args.plot):
-            plot_average_precision(tables).savefig(args.plot)
+        with write_output(args.plot, "score") as stream:
+            plot_average_precision(tables).savefig(stream, format=_plot_format(args.plot))
+
+
+def _plot_format(path: Path) -> str:
+    return path.suffix[1:].lower()
 
 
 def _as_text(scores: DenseScores) -> str:

@@ -16,9 +16,14 @@ from ..engine.checkpoints import AtomicCheckpointer
 from ..engine.devices import fit_to_machine
 from ..engine.distributed import torchrun_rank
 from ..engine.launcher import launch
-from ..engine.training.trainer import results_folder
+from ..engine.training.run_folder import (
+    require_room_for_results,
+    results_folder,
+    training_in_folder,
+)
 from ..errors import InputError
 from ..layers import tune_for_cpu
+from ..storage.outputs import require_apart
 from .common import config_from, start_logging
 
 
@@ -60,7 +65,21 @@ def _work(cfg: CfgNode, args: argparse.Namespace) -> None:
         raise InputError(f"{error.cause} Run: {command}") from None
 
 
+def _check_folder(cfg: CfgNode, args: argparse.Namespace) -> None:
+    """Refuse what the trainer would refuse, before a model is built or a log is written."""
+    has_checkpoint = AtomicCheckpointer(torch.nn.Identity(), cfg.OUTPUT_DIR).has_checkpoint()
+    if args.eval_only:
+        if not has_checkpoint:
+            require_room_for_results(cfg)
+        return
+    if not (args.resume or has_checkpoint):
+        require_apart([Path(cfg.OUTPUT_DIR, "config.yaml")], [args.config_file])
+    with training_in_folder(cfg, has_checkpoint=has_checkpoint):
+        pass
+
+
 def _train_or_evaluate(cfg: CfgNode, args: argparse.Namespace) -> None:
+    _check_folder(cfg, args)
     start_logging(Path(cfg.OUTPUT_DIR))
     cfg = fit_to_machine(cfg)
     if args.eval_only:

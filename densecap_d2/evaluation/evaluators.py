@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import shutil
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -61,7 +62,7 @@ class SavingEvaluator(DatasetEvaluator):
         records = sorted((r for share in shares for r in share), key=lambda r: str(r["image_id"]))
         folder = Path(self._output_dir or tempfile.mkdtemp(prefix="densecap-"))
         path = folder / "predictions.json"
-        write_predictions(path, records)
+        write_predictions(path, records, "train", force=True)
         try:
             results = self._score(records)
         except JavaError as error:
@@ -71,8 +72,7 @@ class SavingEvaluator(DatasetEvaluator):
                 f"densecap score {shlex.join(flags)}"
             ) from None
         if not self._output_dir:
-            path.unlink()
-            folder.rmdir()
+            shutil.rmtree(folder)
         return results
 
     def _score(self, records: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:

@@ -1,7 +1,7 @@
 """Holds what all pictures share: colours, scaling, the contact sheet, and saving."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..errors import InputError
-from ..storage.files import write_atomically
+from ..storage.files import StrPath
+from ..storage.outputs import require_replaceable, write_output
 from .lettering import draw_text, wrap
 
 # These are bright enough for dark numbers, and far enough apart to tell ten boxes from each other.
@@ -52,17 +53,28 @@ def contact_sheet(title: str, panels: Sequence[Image.Image], columns: int = 4) -
     return sheet
 
 
-def save_picture(picture: Image.Image, path: Path, **options: Any) -> None:
-    """Write a picture whole or not at all, in the format that the path's ending names.
+def require_room_for_picture(path: Path, command: str, *, inputs: Iterable[StrPath] = ()) -> None:
+    """Refuse before the work whatever `save_picture` would refuse after it, and any input."""
+    require_replaceable([path], command, inputs=inputs)
+    _format_of(path)
 
-    Args:
-        options: Pillow's options for that format, such as `quality`.
-    """
-    image_format = Image.registered_extensions().get(path.suffix.lower())
-    if image_format not in Image.SAVE:
-        raise InputError(f"{path} cannot be written: its ending names no format. Use .png or .jpg.")
+
+def save_picture(picture: Image.Image, path: Path, command: str, *, force: bool = False) -> None:
+    """Write a picture as the output of a command. The arguments are those of `write_output`."""
+    with write_output(path, command, force=force) as stream:
+        stream.write(encode_picture(picture, path))
+
+
+def encode_picture(picture: Image.Image, path: Path, **options: Any) -> bytes:
+    """Return a picture in the format that the path's ending names, given Pillow's `options`."""
     # Given a file, Pillow writes past Python, and takes a write that was cut short for a whole one.
     encoded = io.BytesIO()
-    picture.save(encoded, image_format, **options)
-    with write_atomically(path, sync=False) as stream:
-        stream.write(encoded.getbuffer())
+    picture.save(encoded, _format_of(path), **options)
+    return encoded.getvalue()
+
+
+def _format_of(path: Path) -> str:
+    image_format = Image.registered_extensions().get(path.suffix.lower(), "")
+    if image_format not in Image.SAVE:
+        raise InputError(f"{path} cannot be written: its ending names no format. Use .png or .jpg.")
+    return image_format

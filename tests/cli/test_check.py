@@ -41,7 +41,7 @@ def test_check_counts_each_reason_and_opens_images_only_when_told_where(labels, 
     out, err = capsys.readouterr()
     assert json.loads(out) == {"images": 6, "regions": 6, "skipped": SKIPPED}
     assert all(f"{number}.png" in err for number in (6, 7, 8))
-    pictures = [read_image(path)[:, 700:] for path in (labels.parent / "drawn").iterdir()]
+    pictures = [read_image(path)[:, 700:] for path in (labels.parent / "drawn").glob("*.png")]
     assert len({picture.tobytes() for picture in pictures}) == 6  # each caption is lettered
 
 

@@ -6,7 +6,6 @@ import resource
 import shutil
 
 import cv2
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -97,8 +96,8 @@ def test_a_file_of_others_is_neither_replaced_nor_hidden_from_the_search(
     (photos / "pictures").mkdir()
     Image.new("RGB", (64, 48)).save(photos / "pictures" / "1_a.jpg")
     mine = (photos / "pictures" / "1_a.jpg").read_bytes()
-    predict("--pictures", output=photos, status=2)
-    assert "1_a.jpg is not a picture of ours" in capsys.readouterr().err
+    assert predict("--pictures", output=photos, status=2) == 0
+    assert "1_a.jpg is in the way" in capsys.readouterr().err
     assert (photos / "pictures" / "1_a.jpg").read_bytes() == mine
     (photos / "pictures" / "1_a.jpg").rename(photos / "pictures" / "mine.jpg")
     for _ in range(2):
@@ -106,23 +105,43 @@ def test_a_file_of_others_is_neither_replaced_nor_hidden_from_the_search(
         assert predicted_ids(photos) == [*"abcd", "mine"]
 
 
-def test_the_first_releases_pictures_are_replaced_and_those_of_others_kept(predict, out):
-    for folder in ("previews", "pictures"):
-        (out / folder).mkdir(parents=True)
-        (out / folder / ".densecap").touch()
-    photo, picture = Image.effect_noise((640, 480), 30), Image.new("RGB", (1024, 480))
-    old = ["previews/0123456789abcdef.jpg", "previews/123456789abcdef0.jpg", "pictures/9_gone.jpg"]
-    for name in old[:2]:
-        photo.convert("RGB").save(out / name, quality=85)
-    os.truncate(out / old[1], 1024)
-    for name in (old[2], "pictures/1_a.jpg", "pictures/best.jpg"):
-        picture.save(out / name, quality=92, subsampling=0)
-    picture.save(out / "pictures" / "2024_holiday.jpg")
+@pytest.mark.parametrize("name", ["report.html", "predictions.json"])
+def test_results_that_are_anothers_or_edited_stop_the_run_before_it_starts(predict, out, name):
+    out.mkdir()
+    (out / name).write_text("[1]")
+    assert predict(status=2) == 0
+    assert [path.name for path in out.iterdir()] == [name]
+    (out / name).unlink()
     predict()
-    assert not contents(out).keys() & set(old)
-    pictures = {path.stem for path in out.glob("pictures/*.jpg")}
-    assert pictures == {"1_a", "2_b", "3_c", "4_d", "best", "2024_holiday"}
-    assert np.asarray(Image.open(out / "pictures" / "1_a.jpg")).any()
+    with (out / name).open("a") as stream:
+        stream.write(" ")
+    before = contents(out)
+    assert (predict("--top-k", 1, status=2), contents(out)) == (0, before)
+
+
+def test_its_own_results_are_kept_where_they_are_its_input(predict, photos, out, capsys):
+    predict("--pictures")
+    before = contents(out)
+    predict("--boxes", out / "predictions.json", status=2)
+    shutil.rmtree(photos)
+    photos.symlink_to(out / "pictures")
+    predict(status=2)
+    assert capsys.readouterr().err.count("is an input") == 2
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_folder_from_before_receipts_goes_on_unless_it_was_edited(predict, photos, out, edited):
+    predict()
+    for receipt in out.glob(".*.densecap"):
+        receipt.unlink()
+    predict(status=2)
+    (out / "previews" / ".densecap").write_text("densecap predict keeps its own pictures here")
+    if edited:
+        os.utime(out / "predictions.json", (2**32, 2**32))
+    (photos / "a.png").unlink()
+    assert predict(status=2 * edited) == 0
+    assert predicted_ids(out) == list("abcd" if edited else "bcd")
 
 
 def test_a_failed_write_is_an_error_and_a_rerun_mends_whatever_is_missing(predict, out, capsys):

@@ -55,12 +55,12 @@ def test_a_picture_that_is_cut_short_is_an_error_and_leaves_the_one_before(tmp_p
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
         with pytest.raises(DenseCapError, match=r"noise\.jpg cannot be written: File too large"):
-            save_picture(Image.effect_noise((99, 99), 50), path)
+            save_picture(Image.effect_noise((99, 99), 50), path, "check")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [p.read_text() for p in tmp_path.iterdir()] == ["before"]
     with pytest.raises(DenseCapError, match="names no format"):
-        save_picture(Image.new("RGB", (1, 1)), tmp_path / "picture.txt")
+        save_picture(Image.new("RGB", (1, 1)), tmp_path / "picture.txt", "check")
 
 
 def test_plots_show_their_numbers_and_take_any_text(tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...storage.files import write_atomically
+from ...storage.outputs import write_output
 from ..formats import read_annotations
 from ..formats.export import label_studio_config, label_studio_task, plain_records
 from ..formats.predictions import write_predictions
@@ -48,7 +48,8 @@ def write_records(table: AnnotationTable, output: Path) -> None:
     """Write one record for each region or caption."""
     if unlabelled := np.count_nonzero(np.diff(table.spans) == 0):
         logger.warning("%d images have no caption, and so no record.", unlabelled)
-    write_predictions(output, (r for row in range(len(table)) for r in plain_records(table, row)))
+    records = (record for row in range(len(table)) for record in plain_records(table, row))
+    write_predictions(output, records, "convert")
 
 
 def write_label_studio_tasks(table: AnnotationTable, output: Path, config: Path) -> Path:
@@ -63,9 +64,8 @@ def write_label_studio_tasks(table: AnnotationTable, output: Path, config: Path)
         )
     folder = Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
     # Label Studio serves only a folder that lies below its document root.
-    write_predictions(
-        output, (label_studio_task(table, r, folder.parent) for r in range(len(table)))
-    )
-    with write_atomically(config) as stream:
+    tasks = (label_studio_task(table, row, folder.parent) for row in range(len(table)))
+    write_predictions(output, tasks, "convert")
+    with write_output(config, "convert") as stream:
         stream.write(label_studio_config(table).encode())
     return folder

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...errors import InputError
 from ...metrics import Prediction
-from ...storage.files import write_atomically
+from ...storage.outputs import write_output
 from ...structures.boxes import to_xywh
 from . import fields
 from .fields import FieldError, ImageId, field, shown
@@ -97,9 +97,15 @@ def output_records(output: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [{"bbox": box, "score": score, "caption": caption} for box, score, caption in rows]
 
 
-def write_predictions(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
-    """Write records as a JSON list, one to a line."""
-    with write_atomically(path) as stream:
+def write_predictions(
+    path: Path,
+    records: Iterable[Mapping[str, Any]],
+    command: str = "predict",
+    *,
+    force: bool = False,
+) -> None:
+    """Write records as a JSON list, one to a line. The other arguments are `write_output`'s."""
+    with write_output(path, command, force=force) as stream:
         stream.write(b"[")
         for index, record in enumerate(records):
             stream.write((b",\n" if index else b"\n") + json.dumps(record).encode())

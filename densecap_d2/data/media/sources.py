@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import InputError
+from ...storage.outputs import RECEIPT_ENDING, is_own, receipt_of
 from ..formats.fields import ImageId, ids_of_files, looks_like_image
 from .own_pictures import OUTPUT_MARK, is_own_picture
 from .videos import is_video
@@ -33,7 +34,8 @@ class Source(NamedTuple):
 def find_sources(inputs: Sequence[str], *, videos: bool) -> list[Source]:
     """Return the files that are named, whatever they are, and the images in the named folders.
 
-    Folders are searched at any depth. A warning counts what was passed over in each.
+    Folders are searched at any depth. A warning counts what was passed over in each, except the
+    pictures that our own commands drew.
     """
     paths: dict[str, str] = {}
     names: dict[str, str] = {}
@@ -83,12 +85,15 @@ def _walk(top: str, videos: bool) -> Iterator[str]:
                 subfolders.remove(name)
                 other_folders["hidden" if name.startswith(".") else "symlinked"].append(path)
         holds_our_output = folder != top and OUTPUT_MARK in names
-        for name in sorted(set(names) - {OUTPUT_MARK}):
+        marks = {name for name in names if name[0] == "." and name.endswith(RECEIPT_ENDING)}
+        for name in sorted(set(names) - marks):
             path = os.path.join(folder, name)
             if name.startswith("."):
                 other_files["hidden"] += 1
             elif not (looks_like_image(name) or (videos and is_video(name))):
                 other_files[os.path.splitext(name)[1].lower() or "with no ending"] += 1
+            elif marks and receipt_of(Path(name)).name in marks and is_own(Path(path)):
+                continue  # A command drew it.
             elif not (holds_our_output and is_own_picture(Path(path))):
                 yield path
     _warn_of_passed_over(top, other_files, other_folders)

@@ -25,7 +25,7 @@ from ...errors import OutputError
 from ...evaluation.marking import mark_record
 from ...metrics import Meteor
 from ...progress import progress
-from ...storage.files import as_file_name, digest
+from ...storage.files import StrPath, as_file_name, digest
 from ...structures.boxes import to_corners
 from ...visualization import draw_regions, without_repeats
 from ...visualization.report import ReportImage, write_report
@@ -48,6 +48,7 @@ def caption_files(
     *,
     boxes: Mapping[Source, Boxes] | None = None,
     truth: Records | None = None,
+    inputs: Sequence[StrPath | None] = (),
     pictures: bool = False,
     every: float = 1.0,
     threshold: float = 0.0,
@@ -65,15 +66,18 @@ def caption_files(
     Args:
         boxes: the boxes to caption in each source. A source that has none is left out.
         truth: a data set, against which the report marks hits and misses.
+        inputs: the files that `boxes` and `truth` came from, which must not be replaced.
         pictures: draw each image with its captions. A folder that has pictures always gets them.
         every: the seconds between the frames of a video that are captioned.
 
     Returns:
         How many files could not be read.
     """
+    output, is_main = OutputFolder(folder), comm.is_main_process()
+    pictures = pictures or output.has_pictures()
+    output.require_room(sources, pictures=pictures, inputs=inputs)
     options: dict[str, Any] = {"threshold": threshold, "top_k": top_k, "precision": precision}
     predictor = CaptionPredictor(cfg, batch_size=batch_size, runtime=runtime, **options)
-    output, is_main = OutputFolder(folder), comm.is_main_process()
     with output.locked() if is_main else nullcontext():
         journal = Journal(output.journals / digest([predictor._digest, options, every]))
         job = _Job(sources, boxes, truth, output, journal)
@@ -85,7 +89,7 @@ def caption_files(
             raise
         failures = sorted(failure for share in shares for failure in share)
         if is_main:
-            job.finish(failures, pictures=pictures or output.has_pictures())
+            job.finish(failures, pictures=pictures)
     return len(failures)
 
 

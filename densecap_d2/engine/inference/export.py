@@ -10,10 +10,10 @@ import yaml
 from detectron2.config import CfgNode, get_cfg
 
 from ...config import default_config
-from ...errors import InputError
 from ...modeling import Captioner
 from ...modeling.backbone.pretrained import leave_out_public_parts
 from ...storage.files import write_atomically
+from ...storage.outputs import require_empty_folder
 from ...storage.weights_file import write_weights
 from ..checkpoints import load_model
 
@@ -27,8 +27,7 @@ def export_model(
         small: round the weights to float16, and leave out a frozen public trunk.
         onnx: also write `model.onnx`, in this precision.
     """
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an empty folder. Choose another.")
+    require_empty_folder(folder)
     cfg = cfg.clone()
     cfg.MODEL.DEVICE = "cpu"
     model = load_model(cfg)

@@ -1,25 +1,29 @@
 """Writes the previews and pictures of `densecap predict`, and deletes those that are outdated."""
 
 import os
-from collections.abc import Container, Iterator
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from PIL import Image
 
-from ...data.media.own_pictures import OUTPUT_MARK, has_unsigned_pictures, is_own_picture, signature
+from ...data.media.own_pictures import OUTPUT_MARK, is_own_picture, signature
+from ...data.media.sources import Source
+from ...data.media.videos import is_video
 from ...errors import OutputError
-from ...storage.files import digest, write_atomically
-from ...visualization import save_picture
+from ...storage.files import StrPath, as_file_name, digest, write_atomically
+from ...storage.outputs import add_receipt, locked, receipt_of, require_replaceable
+from ...visualization import encode_picture
 from .journal import Entry
 
 _PREVIEW_SIDE = 800
 _LARGE_SIDE = 3072
 _END_OF_JPEG = b"\xff\xd9"
-_MARK_TEXT = b"densecap predict keeps its own pictures here up to date, and touches no others.\n"
+_MARK_TEXT = b"densecap keeps its own pictures here up to date, and touches no others.\n"
 _PARTIAL_PATTERN = ".*." + "[0-9a-f]" * 32 + ".partial"  # A kill in `write_atomically` leaves it.
 
 
@@ -31,23 +35,40 @@ class OutputFolder:
         journals: the folder of the journals.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, command: str = "predict") -> None:
+        self.path, self.command = path, command
         self.predictions, self.report = path / "predictions.json", path / "report.html"
         self.journals = path / ".progress"
         self._previews, self._pictures = path / "previews", path / "pictures"
-        _mark(self._previews)
+
+    def require_room(
+        self, sources: Sequence[Source], *, pictures: bool, inputs: Iterable[StrPath | None] = ()
+    ) -> None:
+        """Refuse if the run would replace or delete an input, or a file that it did not write.
+
+        Args:
+            pictures: whether it will draw pictures.
+            inputs: the files that it reads besides the sources.
+        """
+        self._add_missing_receipts()
+        require_replaceable([self.predictions, self.report], self.command, inputs=inputs)
+        folders = {self._previews.resolve(), self._pictures.resolve()}
+        for path in (Path(source.path).resolve() for source in sources):
+            if path.parent in folders and is_own_picture(path):
+                raise OutputError(f"{path} is an input, and would be lost. Choose another output.")
+        if pictures:
+            names = {as_file_name(str(s.image_id)): is_video(s.path) for s in sources}
+            for path in self._pictures.glob("*.jpg"):
+                # A picture is NUMBER_NAME.jpg, and that of a video's frame NUMBER_NAME_FRAME.jpg.
+                parts = re.fullmatch(r"[0-9]+_((.*?)(?:_[0-9]+)?)", path.stem)
+                if parts and (parts[1] in names or names.get(parts[2])):
+                    _require_own_picture(path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep a second run out, since each would delete what the other has written."""
-        try:
-            lock = FileLock(self.journals / "lock", timeout=0).acquire()
-        except Timeout:
-            raise OutputError(f"Another run is writing to {self.path}. Let it end.") from None
-        except OSError as error:
-            raise OutputError(f"{self.journals} cannot be written: {error.strerror}.") from None
-        with lock:
+        with locked(self.path, f"{self.journals.name}/lock"):
+            _mark(self._previews)
             yield
 
     def previews(self, entry: Entry) -> list[str]:
@@ -69,9 +90,9 @@ class OutputFolder:
         photo = Image.fromarray(pixels)
         if large:
             photo = photo.reduce(-(-max(photo.size) // _LARGE_SIDE))  # A whole factor is fast.
-            save_picture(photo, large[0], quality=80, comment=signature(large[0]))
+            _write_signed(photo, large[0], quality=80)
             photo.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE), reducing_gap=1.0)
-        save_picture(photo, preview, quality=85, comment=signature(preview))
+        _write_signed(photo, preview, quality=85)
 
     def has_pictures(self) -> bool:
         """Return whether an earlier run has left pictures."""
@@ -81,9 +102,8 @@ class OutputFolder:
         """Write a picture under a file name, and return its relative path."""
         _mark(self._pictures)
         path = self._pictures / name
-        if path.exists() and path.stat().st_size and not is_own_picture(path):
-            raise OutputError(f"{path} is not a picture of ours, and is in the way. Move it.")
-        save_picture(picture, path, quality=92, subsampling=0, comment=signature(path))
+        _require_own_picture(path)
+        _write_signed(picture, path, quality=92, subsampling=0)
         return f"{self._pictures.name}/{name}"
 
     def keep_only(self, current: Container[str]) -> None:
@@ -92,16 +112,37 @@ class OutputFolder:
             for path in list(folder.glob("*.jpg")):
                 if f"{folder.name}/{path.name}" not in current and is_own_picture(path):
                     path.unlink()
-            if has_unsigned_pictures(folder):
-                _mark(folder, again=True)
         for folder in (self.path, self._previews, self._pictures, *self.journals.glob("*/")):
             for path in list(folder.glob(_PARTIAL_PATTERN)):
                 path.unlink()
 
+    def _add_missing_receipts(self) -> None:
+        """Take over the results of a folder that `predict` filled before outputs had receipts."""
+        mark = self._previews / OUTPUT_MARK
+        if not mark.is_file() or mark.read_bytes() == _MARK_TEXT:
+            return
+        results = [path for path in (self.predictions, self.report) if path.is_file()]
+        # The report was written last, so predictions that are newer have been edited.
+        if results and results[0].stat().st_mtime > results[-1].stat().st_mtime:
+            del results[0]
+        for path in results:
+            if not receipt_of(path).exists():
+                add_receipt(path, "predict")
 
-def _mark(folder: Path, *, again: bool = False) -> None:
-    if again or not os.path.exists(folder / OUTPUT_MARK):
-        with write_atomically(folder / OUTPUT_MARK) as stream:
+
+def _require_own_picture(path: Path) -> None:
+    if not is_own_picture(path):
+        require_replaceable([path], "predict")
+
+
+def _write_signed(picture: Image.Image, path: Path, **options: Any) -> None:
+    with write_atomically(path, sync=False) as stream:
+        stream.write(encode_picture(picture, path, comment=signature(path), **options))
+
+
+def _mark(folder: Path) -> None:
+    if not os.path.isfile(mark := folder / OUTPUT_MARK) or mark.read_bytes() != _MARK_TEXT:
+        with write_atomically(mark) as stream:
             stream.write(_MARK_TEXT)
 
 

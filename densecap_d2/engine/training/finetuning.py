@@ -19,6 +19,7 @@ from ...data.media.sources import Source
 from ...errors import InputError
 from ...metrics import Meteor, find_meteor
 from ...modeling import Captioner, DenseCaptioner, WordEmbedding, captions_whole_images
+from ...storage.outputs import is_own, require_empty_folder, require_replaceable
 from ..checkpoints import load_model, model_config
 from ..inference.batch_prediction import caption_files
 from ..inference.export import export_model
@@ -67,11 +68,11 @@ def finetune(
         resume: go on from the last checkpoint of an interrupted call.
     """
     run = output / "training"
-    _require_ready(cfg, output, resume=resume and run.is_dir())
+    _require_ready(cfg, output, resume=resume)
     training, held_out = hold_out(readable_images(records))
     tuned = _training_config(cfg, training, run, forget=forget, steps=steps)
-    write_predictions(run / "train.json", training)
-    write_predictions(run / "held_out.json", held_out)
+    write_predictions(run / "train.json", training, "finetune", force=True)
+    write_predictions(run / "held_out.json", held_out, "finetune", force=True)
     for name in datasets_with_objects(tuned):
         StorePlan(tuned, name).fill()
 
@@ -141,9 +142,15 @@ def _require_ready(cfg: CfgNode, output: Path, *, resume: bool) -> None:
         raise InputError("This model captions whole images. Fine-tune it with `densecap train`.")
     if (output / "model.safetensors").exists():
         raise InputError(f"{output} holds a model already. Choose another folder.")
-    if not resume and output.exists() and (output.is_file() or any(output.iterdir())):
-        cure = "Go on with --resume, or choose" if (output / "training").is_dir() else "Choose"
-        raise InputError(f"{output} exists and is not an empty folder. {cure} another.")
+    run = output / "training"
+    if not (is_own(run / "train.json", "finetune") or (run / "last_checkpoint").exists()):
+        require_empty_folder(output)
+    elif not resume:
+        require_empty_folder(output, "Go on with --resume, or choose another.")
+    else:
+        require_replaceable([output / "predictions.json", output / "report.html"], "predict")
+        if not (run / "export").exists():  # Otherwise it is that of an interrupted export.
+            require_replaceable([output / "config.yaml"], "finetune")
     find_meteor()
 
 

@@ -10,7 +10,7 @@ from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 
 from ...data import read_image
-from ...visualization import draw_regions
+from ...visualization import draw_regions, save_picture
 
 _IMAGES = 8
 _REGIONS = 8
@@ -42,7 +42,7 @@ class SampleWriter(DatasetEvaluator):
             for number, (file_name, output) in enumerate(self._samples, 1):
                 boxes, lines = _shown(output)
                 picture = draw_regions(read_image(file_name), boxes, lines)
-                picture.save(self._folder / f"sample_{number}.png")
+                save_picture(picture, self._folder / f"sample_{number}.png", "train", force=True)
                 tag, step = f"samples/{number}", _step()
                 board.add_image(tag, np.asarray(picture), step, dataformats="HWC")
                 # TensorBoard reads Markdown, which leaves indented lines as they are.

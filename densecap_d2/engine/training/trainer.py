@@ -31,13 +31,14 @@ from ...layers import tune_for_cpu
 from ...metrics import find_meteor
 from ...metrics.dense import require_protocol
 from ...modeling import Captioner, Resampler, captions_whole_images
-from ...storage.files import as_file_name, write_atomically
+from ...storage.outputs import write_output
 from ..checkpoints import AtomicCheckpointer
 from ..devices import fit_to_machine
 from ..distributed import share_batch_statistics
 from .context import StorePlan, open_training_stores
 from .hooks import SaveCheckpoints, SaveOnSignal, SeedEachStep, WatchResampling, WriteMetrics
 from .prepare import connect_training_aids, learn_training_set, load_datasets
+from .run_folder import results_folder, training_in_folder
 from .samples import SampleWriter
 from .solver import build_optimizer
 from .validation import Evaluate, Plateau, ValidationLoss
@@ -94,6 +95,10 @@ class CaptionTrainer(DefaultTrainer):
 
     def train(self) -> dict[str, Any]:
         """Train, and return the last evaluation's results."""
+        with training_in_folder(self.cfg, has_checkpoint=self.checkpointer.has_checkpoint()):
+            return self._train()
+
+    def _train(self) -> dict[str, Any]:
         cfg = self.cfg
         if self.start_iter == 0 and self.checkpointer.has_checkpoint():
             raise InputError(
@@ -109,7 +114,7 @@ class CaptionTrainer(DefaultTrainer):
             self._captioner.add_words([])  # A resumed model has its words, and is ready.
         connect_training_aids(self._captioner, cfg, datasets)
         if comm.is_main_process():
-            with write_atomically(Path(cfg.OUTPUT_DIR, "config.yaml")) as stream:
+            with write_output(Path(cfg.OUTPUT_DIR, "config.yaml"), "train", force=True) as stream:
                 stream.write(cfg.dump().encode())
         if comm.get_world_size() > 1:
             gpus = [torch.cuda.current_device()] if self._captioner.device.type == "cuda" else None
@@ -268,11 +273,6 @@ class CaptionTrainer(DefaultTrainer):
         )
         kind = ImageCaptionEvaluator if captions_whole_images(cfg) else dense
         return DatasetEvaluators([SampleWriter(folder), kind(dataset_name, folder)])
-
-
-def results_folder(cfg: CfgNode, dataset_name: str) -> Path:
-    """Return the folder of a data set's predictions and pictures."""
-    return Path(cfg.OUTPUT_DIR, as_file_name(dataset_name))
 
 
 def _seed_of_run(folder: Path) -> int:

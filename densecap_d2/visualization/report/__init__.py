@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...storage.files import write_atomically
+from ...storage.outputs import write_output
 
 _SCRIPTS = ("selection.js", "regions.js", "viewer.js", "page.js")
 _VERDICTS = (None, "hit", "wrong_caption", "wrong_box", "second_guess")
@@ -44,19 +44,21 @@ def write_report(
     notices: Mapping[str, Sequence[str]] | None = None,
     *,
     given: bool = False,
+    command: str = "predict",
 ) -> None:
     """Write the page, holding one image in memory at a time.
 
     Args:
         notices: lists of lines under their headings, such as the files that could not be read.
         given: whether the user gave the boxes, so that none is folded away as a repeat.
+        command: the one whose output the page is.
     """
     page = _source("page.html").replace("/* style */", _source("page.css"))
     page = page.replace("/* scripts */", "\n".join(map(_source, _SCRIPTS)))
     before, after = page.split("/* data */")
     # Each distinct text is stored and searched once, and regions refer to it by its index.
     texts: dict[str, int] = defaultdict(count().__next__)
-    with write_atomically(path) as stream:
+    with write_output(path, command) as stream:
         stream.write(before.encode() + b'{"images":[')
         for index, image in enumerate(images):
             stream.write((b",\n" if index else b"\n") + _as_json(_compact(image, texts)))
