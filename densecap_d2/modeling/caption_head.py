@@ -31,6 +31,8 @@ class Regions:
         vectors: (N, F), the regions in a text tower's space, if the model has a `RegionEmbedder`.
         swapped: (N,), in training the object whose feature replaces the region's; -1 for none.
         blocked_pairs: in training, for each image (R, R), the regions that must not see each other.
+        supervised: (N,), in fine-tuning the regions that `loss` and `distillation_loss` count.
+            The others are there only as their neighbours. None: all count.
     """
 
     maps: Sequence[Tensor]
@@ -40,6 +42,7 @@ class Regions:
     vectors: Tensor | None = None
     swapped: Tensor | None = None
     blocked_pairs: Sequence[Tensor] | None = None
+    supervised: Tensor | None = None
 
 
 class IndexedRegions(NamedTuple):

@@ -56,7 +56,10 @@ class LossesThatKeep(nn.Module):
                 _jittered(each[torch.randperm(len(each))[:_REGIONS_DISTILLED]]) for each in own
             ]
             if any(map(len, drawn)):
-                distance = self.model.distillation_loss(self.teacher, batch, drawn)
+                head, theirs = (x.roi_heads.caption_head for x in (self.model, self.teacher))
+                captions = [caption for each in drawn for caption in each.pred_captions]
+                regions = self.model.regions_of(batch, drawn)
+                distance = head.distillation_loss(theirs, regions, captions)
                 losses["loss_distillation"] = _DISTILLATION_WEIGHT * distance
         return losses
 

@@ -137,7 +137,7 @@ class ETDCCaptionHead(CaptionHead):
         """Return L_caption of Eq. 10, the mean cross-entropy of the words and of each end."""
         tokens, present = self._tokens(regions)
         encoded = self._encode_tokens(tokens, present, regions.boxes, regions.blocked_pairs)
-        loss = self._cross_entropy(encoded, captions)
+        loss = self._cross_entropy(encoded, captions, regions.supervised)
         if self.memory is not None and self.training and self.phrases_per_image:
             count = len(regions.boxes) * self.phrases_per_image
             loss = loss + self._rehearsal_loss(self.memory, count, tokens[:, 3:5].detach())
@@ -182,8 +182,10 @@ class ETDCCaptionHead(CaptionHead):
         The captions alone would teach the likeliest word, and lose the odds of the others.
         """
         with torch.no_grad():
-            wanted, _ = teacher._next_word_logits(teacher.encode(regions), captions)
-        logits, _ = self._next_word_logits(self.encode(regions), captions)
+            wanted, _ = teacher._next_word_logits(
+                teacher.encode(regions), captions, regions.supervised
+            )
+        logits, _ = self._next_word_logits(self.encode(regions), captions, regions.supervised)
         known = logits.log_softmax(1)[:, : wanted.shape[1]]  # New words come after the teacher's.
         return F.kl_div(known, wanted.softmax(1), reduction="batchmean")
 
@@ -265,15 +267,17 @@ class ETDCCaptionHead(CaptionHead):
         )
         return self.decoder.prepare(self.encoder(tokens, present), present, neighbourhood)
 
-    def _cross_entropy(self, encoded: EncodedRegions, captions: Sequence[str]) -> Tensor:
-        logits, targets = self._next_word_logits(encoded, captions)
+    def _cross_entropy(
+        self, encoded: EncodedRegions, captions: Sequence[str], supervised: Tensor | None = None
+    ) -> Tensor:
+        logits, targets = self._next_word_logits(encoded, captions, supervised)
         return F.cross_entropy(logits, targets, label_smoothing=self.label_smoothing)
 
     def _next_word_logits(
-        self, encoded: EncodedRegions, captions: Sequence[str]
+        self, encoded: EncodedRegions, captions: Sequence[str], supervised: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Return the logits (words, V) and the ids (words,) of the captions' words and ends."""
         targets = self.decoder.embedding.encode(captions, self.max_words)
         states = self.decoder(shift_right(targets), encoded)
-        written = targets != PAD
+        written = targets != PAD if supervised is None else (targets != PAD) & supervised[:, None]
         return self.decoder.embedding.logits(states[written]), targets[written]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ...errors import InputError
 from ...structures import ObjectContext
 from ...text import Vocabulary
-from ..caption_head import IndexedRegions
+from ..caption_head import IndexedRegions, Regions
 from ..etdc import ETDCROIHeads
 from ..objects import ObjectExtractor
 from .captioner import Captioner, Inputs
@@ -92,19 +92,10 @@ class DenseCaptioner(Captioner):
         finally:
             rpn.training, heads.training = modes
 
-    def distillation_loss(
-        self, teacher: "DenseCaptioner", batched_inputs: Inputs, instances: Sequence[Instances]
-    ) -> Tensor:
-        """Return how far the captions are from those of an earlier copy with the same backbone.
-
-        Args:
-            instances: the teacher's `pred_boxes` and `pred_captions`, in the inputs' pixels.
-        """
+    def regions_of(self, batched_inputs: Inputs, instances: Sequence[Instances]) -> Regions:
+        """Return `pred_boxes`, in the inputs' pixels, as the caption head takes them."""
         _, features = self.extract_features(batched_inputs)
-        regions = self.roi_heads.regions_of(features, instances, self._objects(batched_inputs))
-        captions = [caption for per_image in instances for caption in per_image.pred_captions]
-        theirs = teacher.roi_heads.caption_head
-        return self.roi_heads.caption_head.distillation_loss(theirs, regions, captions)
+        return self.roi_heads.regions_of(features, instances, self._objects(batched_inputs))
 
     @torch.no_grad()
     def inference(
