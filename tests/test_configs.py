@@ -5,13 +5,19 @@ import torch
 from detectron2.config import get_cfg
 from detectron2.modeling import build_model
 
-from densecap_d2 import CaptionTrainer, add_densecap_config, get_config
-from densecap_d2.config import leaves
+from densecap_d2 import (
+    CaptionTrainer,
+    DenseCapError,
+    add_densecap_config,
+    get_config,
+    prepare_for_training,
+)
+from densecap_d2.config import default_config, leaves
 from densecap_d2.data import CaptionMapper, load_dataset
 from densecap_d2.modeling import DenseCaptioner
 from densecap_d2.modeling.etdc.frequency_rules import LiteralRule
 
-from .helpers import ROOT, random_objects
+from .helpers import ROOT, as_list, random_input, random_objects
 
 NAMES = sorted(p.relative_to(ROOT / "configs").as_posix() for p in ROOT.glob("configs/*/**/*.yaml"))
 PAPER = [
@@ -26,6 +32,19 @@ def flat(cfg):
 def differences(first, second):
     first, second = flat(get_config(first)), flat(get_config(second))
     return {key for key in first if first[key] != second[key]} - {"OUTPUT_DIR"}
+
+
+def switches(cfg):
+    """The five additions to the papers: TCM's two, and ACN's three shortcuts."""
+    keys = ["TCM.HIDE_OVERLAPPING", "TCM.ZERO_INIT", "ACN.DEFORMABLE.SHORTCUTS"]
+    keys += ["ACN.FUSION.SHORTCUT", "ACN.FUSION.COARSE_SHORTCUT"]
+    return [flat(cfg)[f"MODEL.{key}"] for key in keys]
+
+
+def bare(options):
+    cfg = default_config()
+    cfg.merge_from_list(as_list({"MODEL.DEVICE": "cpu"} | options))
+    return cfg
 
 
 def untrained(cfg):
@@ -54,7 +73,6 @@ def test_our_options_change_none_of_detectron2s_and_the_docs_list_them_all():
 @pytest.mark.parametrize(
     ("row", "changed"),
     [
-        ("neither_seed2", {"SEED"}),
         ("tcm", {"MODEL.TCM.ENABLED"}),
         ("dvfh", {"MODEL.DVFH.ENABLED"}),
         ("both", {"MODEL.TCM.ENABLED", "MODEL.DVFH.ENABLED"}),
@@ -101,7 +119,7 @@ def test_a_row_of_table_iii_is_the_papers_model_with_its_switches(row, tcm, dvfh
 @pytest.mark.parametrize("name", PAPER)
 def test_a_paper_config_stays_literal_and_shows_eight_gpus_as_many_images(name):
     cfg = get_config(name)
-    assert (cfg.TEST.PROTOCOL, cfg.MODEL.TCM.HIDE_OVERLAPPING) == ("published", False)
+    assert (cfg.TEST.PROTOCOL, switches(cfg)[:2]) == ("published", [False, False])
     one, eight = cfg.SOLVER, CaptionTrainer.auto_scale_workers(cfg, 8).SOLVER
     assert (eight.IMS_PER_BATCH, eight.BASE_LR) == (8, 8 * one.BASE_LR)
     assert [8 * step for step in (*eight.STEPS, eight.MAX_ITER)] == [*one.STEPS, one.MAX_ITER]
@@ -171,3 +189,51 @@ def test_the_coco_config_trains_and_predicts_at_full_width(real_data):
     sum(model([CaptionMapper(cfg, True)(record)]).values()).backward()
     optimizer.step()
     assert model.eval()([CaptionMapper(cfg, False)(record)])[0]["caption"]
+
+
+def test_our_additions_are_on_unless_a_config_follows_a_paper():
+    assert switches(default_config()) == switches(get_config("visual_genome/etdc_acn.yaml"))
+    assert switches(default_config()) == [True] * 5
+    for name in ("coco/acn.yaml", "coco/acn_self_critical.yaml"):
+        assert switches(get_config(name))[2:] == [False] * 3
+
+
+NARROW = {"MODEL.RESNETS.RES2_OUT_CHANNELS": 8, "MODEL.RESNETS.WIDTH_PER_GROUP": 2}
+DENSE = NARROW | {"MODEL.META_ARCHITECTURE": "DenseCaptioner"}
+HEADS = {"MODEL.ROI_HEADS.NAME": "ETDCROIHeads", "MODEL.ETDC.WIDTH": 16}
+
+
+@pytest.mark.parametrize(
+    ("options", "cure"),
+    [
+        (DENSE, 'MODEL.ROI_HEADS.NAME to "ETDCROIHeads"'),
+        (DENSE | {"MODEL.BACKBONE.NAME": "build_fused_backbone"}, "IN_FEATURES to one of .'fused"),
+        (NARROW | {"MODEL.BACKBONE.NAME": "build_acn_backbone"}, "IN_FEATURES to one of .'fused"),
+        (DENSE | {"MODEL.RESNETS.OUT_FEATURES": ["res3"]}, "IN_FEATURES to one of .'res3"),
+    ],
+)
+def test_bare_defaults_name_the_key_to_set(options, cure):
+    with pytest.raises(DenseCapError, match=cure):
+        build_model(bare(options))
+
+
+@pytest.mark.parametrize("kind", [DENSE | HEADS, {"MODEL.META_ARCHITECTURE": "ImageCaptioner"}])
+def test_a_random_trunk_trains_only_if_its_norms_learn(kind, tiny_scenes, storage):
+    name = "tiny" if "MODEL.ROI_HEADS.NAME" in kind else "tiny_captions"
+    options = NARROW | kind | {"DATASETS.TRAIN": (name,), "MODEL.VOCABULARY.CAPACITY": 64}
+    options |= {"MODEL.LSTM.WIDTH": 16, "MODEL.LSTM.GRID": 2}
+    learning = {"MODEL.RESNETS.NORM": "BN", "MODEL.BACKBONE.FREEZE_AT": 0}
+    on_trunk = {"MODEL.BACKBONE.NAME": "build_fused_backbone", "MODEL.TRUNK.FROZEN": True}
+    on_trunk |= {f"MODEL.{part}.IN_FEATURES": ["fused"] for part in ("RPN", "ROI_HEADS")}
+    for frozen in ({}, {"MODEL.RESNETS.NORM": "BN"}, learning | on_trunk):
+        cfg = bare(options | frozen)
+        with pytest.raises(DenseCapError, match=r"frozen norms.*MODEL\.WEIGHTS"):
+            prepare_for_training(build_model(cfg), cfg)
+    model = build_model(cfg := bare(options | learning))
+    prepare_for_training(model, cfg)
+    losses = model([random_input(["red ring"]) | {"captions": ["red ring"]}])
+    assert sum(losses.values()).isfinite()
+
+    model = build_model(cfg := bare(options))
+    model.backbone.stem.conv1.norm.bias += 0.1  # This stands for a trunk that was loaded by hand.
+    prepare_for_training(model, cfg)

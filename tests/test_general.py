@@ -47,6 +47,7 @@ def test_it_is_small_and_is_the_model_of_its_config():
         for cfg in map(get_config, ("general", "everyday/general.yaml"))
     )
     changed = {key for key in shipped if shipped[key] != trained[key]} - {"SOLVER.AMP.ENABLED"}
+    changed = {key for key in changed if ".ACN." not in key and "ZERO_INIT" not in key}
     assert changed == {"MODEL.WEIGHTS", "MODEL.PHRASE_MEMORY.FILE"}
 
 

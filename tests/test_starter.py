@@ -31,7 +31,7 @@ def test_it_is_small_and_is_the_model_of_its_config():
         key
         for top in ("MODEL", "INPUT", "SOLVER", "TEST")
         for (key, value), (_, other) in zip(leaves(shipped, top), leaves(trained, top), strict=True)
-        if value != other
+        if value != other and ".ACN." not in key  # It has no such backbone.
     }
     assert changed - {"SOLVER.AMP.ENABLED"} == {
         "MODEL.WEIGHTS",

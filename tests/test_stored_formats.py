@@ -10,8 +10,10 @@ import torch
 from detectron2.engine import DefaultPredictor
 
 from densecap_d2 import CaptionPredictor, DenseCapError, RegionIndex, get_config
+from densecap_d2.config import default_config, defaults
 from densecap_d2.data.context_store import ContextStore
 from densecap_d2.data.datasets.scenes import generate_scene
+from densecap_d2.engine.checkpoints import model_digest
 from densecap_d2.engine.retrieval import region_index
 from densecap_d2.storage.files import digest
 
@@ -33,6 +35,41 @@ def test_a_stored_dense_captioner_predicts_what_it_did(model):
     for index, results in enumerate(ON_SCENES["regions"]):
         now = predictor(generate_scene(7, index).pixels, [result["bbox"] for result in results])
         assert now == [r | {"score": pytest.approx(r["score"], abs=1e-4)} for r in results]
+
+
+@pytest.mark.parametrize("has_later_keys", [False, True])
+def test_a_record_of_differences_keeps_its_meaning_and_its_index(has_later_keys, monkeypatch):
+    """This export has none of ACN's shortcuts, and its record says so by leaving them out."""
+
+    def add_keys(cfg, add=defaults.add_densecap_config):
+        add(cfg)
+        cfg.MODEL.ETDC.INVENTED_LATER = cfg.TEST.INVENTED_LATER = False
+
+    if has_later_keys:
+        monkeypatch.setattr(defaults, "add_densecap_config", add_keys)
+    folder = STORED / "differences_export"
+    expected = json.loads((folder / "expected.json").read_text())
+    predictor = CaptionPredictor(folder, device="cpu")
+    results = predictor(STORED / "image.png", [r["bbox"] for r in expected["regions"]])
+    for result, region in zip(results, expected["regions"], strict=True):
+        assert result["caption"] == region["caption"]
+        assert result["score"] == pytest.approx(region["score"], abs=1e-5)
+    assert model_digest(predictor.cfg, predictor.model) == expected["index"]
+    cfg = get_config(folder)
+    cfg.MODEL.ACN.DEFORMABLE.SHORTCUTS = True
+    with pytest.raises(DenseCapError, match="SHORTCUTS is False in the checkpoint and True in"):
+        CaptionPredictor(cfg)
+
+
+def test_a_config_that_is_older_than_the_shortcuts_serves_as_a_file_and_merged_by_hand():
+    run, image = STORED / "regions_run", generate_scene(7, 0).pixels
+    assert get_config(run / "config.yaml").MODEL.ACN == get_config(run).MODEL.ACN
+    cfg = default_config()
+    cfg.merge_from_file(run / "config.yaml")
+    cfg.MODEL.WEIGHTS = str(run / "model_final.pth")
+    merged, stored = (DefaultPredictor(c)(image)["instances"] for c in (cfg, get_config(run)))
+    assert len(stored)
+    assert merged.scores.equal(stored.scores)
 
 
 def test_a_stored_whole_image_captioner_writes_and_attends_as_it_did():

@@ -10,6 +10,12 @@ MODEL:
   RESNETS:
     DEPTH: 101
     OUT_FEATURES: [res3, res5]
+  ACN:  # The paper has no shortcuts.
+    DEFORMABLE:
+      SHORTCUTS: False
+    FUSION:
+      SHORTCUT: False
+      COARSE_SHORTCUT: False
   LSTM:
     IMAGE_SIZE: 256
 DATASETS:

@@ -10,14 +10,13 @@ MODEL:
     OUT_INDICES: [5, 8, 11]
   ACN:
     DEFORMABLE:
-      SHORTCUTS: True
       WIDTH: 48
     CONTEXT:
       WIDTH: 32
     CRISS_CROSS:
       WIDTH: 64
     FUSION:
-      SHORTCUT: True
+      COARSE_SHORTCUT: False  # A ViT's finest maps include its last.
       WIDTH: 192
   LSTM:
     WIDTH: 192

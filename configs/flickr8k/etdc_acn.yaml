@@ -5,13 +5,12 @@ MODEL:
     NAME: build_acn_backbone
   ACN:
     DEFORMABLE:
-      SHORTCUTS: True
       WIDTH: 64
     CONTEXT:
       WIDTH: 32
     CRISS_CROSS:
       WIDTH: 64
     FUSION:
-      SHORTCUT: True
+      COARSE_SHORTCUT: False  # A ViT's finest maps include its last.
       WIDTH: 128
 OUTPUT_DIR: output/flickr8k/etdc_acn

@@ -8,13 +8,14 @@ MODEL:
     OUT_FEATURES: [res3, res5]
   ACN:
     DEFORMABLE:
-      SHORTCUTS: True
       WIDTH: 32
     CONTEXT:
       WIDTH: 32
     CRISS_CROSS:
       WIDTH: 48
     FUSION:
+      SHORTCUT: False  # A trunk that starts from random weights has no features to pass on.
+      COARSE_SHORTCUT: False
       WIDTH: 48
   LSTM:
     WIDTH: 128

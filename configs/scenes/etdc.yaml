@@ -10,13 +10,14 @@ MODEL:
     OUT_FEATURES: [res3, res4]
   ACN:
     DEFORMABLE:
-      SHORTCUTS: True
       WIDTH: 32
     CONTEXT:
       WIDTH: 24
     CRISS_CROSS:
       WIDTH: 32
     FUSION:
+      SHORTCUT: False  # A trunk that starts from random weights has no features to pass on.
+      COARSE_SHORTCUT: False
       WIDTH: 48
   ANCHOR_GENERATOR:
     SIZES: [[20, 36, 64]]
@@ -38,6 +39,9 @@ MODEL:
     HEADS: 4
     DROPOUT: 0.0
     POOLER_RESOLUTION: 5
+  TCM:  # as in the paper
+    HIDE_OVERLAPPING: False
+    ZERO_INIT: False
   VOCABULARY:
     CAPACITY: 64
     MIN_COUNT: 1

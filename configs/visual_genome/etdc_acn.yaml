@@ -1,14 +1,9 @@
 # etdc.yaml on the ACN backbone at the paper's widths. Its map has stride 8.
-# For a new run, set MODEL.ACN.FUSION.SHORTCUT and COARSE_SHORTCUT: see "ACN on a trunk that learns" in
-# docs/results.md. They are off here, so that weights trained with this file still fit it.
 # For the memory that it needs, see "Memory" in docs/papers.md.
 _BASE_: etdc.yaml
 MODEL:
   BACKBONE:
     NAME: build_acn_backbone
-  ACN:
-    DEFORMABLE:
-      SHORTCUTS: True
   RESNETS:
     OUT_FEATURES: [res3, res5]
   RPN:

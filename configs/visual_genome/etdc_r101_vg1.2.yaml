@@ -31,6 +31,7 @@ MODEL:
     MAX_NEIGHBOURS: 0
     NEIGHBOUR_DROPOUT: 0.0
     HIDE_OVERLAPPING: False  # In Eq. 7 every region reads every other.
+    ZERO_INIT: False
   VOCABULARY:
     MIN_COUNT: 15
   OBJECTS:

@@ -1,6 +1,14 @@
 """Which options are there, where do configs come from, and which options belong to the weights?"""
 
-from .defaults import add_densecap_config, default_config, leaves
+from .defaults import add_densecap_config, default_config, first_default_config, leaves
 from .loading import GENERAL, STARTER, get_config
 
-__all__ = ["GENERAL", "STARTER", "add_densecap_config", "default_config", "get_config", "leaves"]
+__all__ = [
+    "GENERAL",
+    "STARTER",
+    "add_densecap_config",
+    "default_config",
+    "first_default_config",
+    "get_config",
+    "leaves",
+]

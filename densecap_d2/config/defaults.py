@@ -1,8 +1,9 @@
 """Defines the options that this package adds to detectron2's. docs/config.md lists them."""
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import cache, reduce
 from operator import getitem
+from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode, get_cfg
@@ -33,11 +34,11 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.FUSION.NUM_CONVS = 1
 
     model.ACN = CfgNode()
-    model.ACN.DEFORMABLE = CfgNode({"ENABLED": True, "WIDTH": 512, "SHORTCUTS": False})
+    model.ACN.DEFORMABLE = CfgNode({"ENABLED": True, "WIDTH": 512, "SHORTCUTS": True})
     model.ACN.CONTEXT = CfgNode({"ENABLED": True, "WIDTH": 256, "DILATIONS": [2, 4, 6]})
     model.ACN.CRISS_CROSS = CfgNode({"ENABLED": True, "WIDTH": 512, "PASSES": 2})
-    model.ACN.FUSION = CfgNode({"ENABLED": True, "WIDTH": 512, "SHORTCUT": False})
-    model.ACN.FUSION.COARSE_SHORTCUT = False
+    model.ACN.FUSION = CfgNode({"ENABLED": True, "WIDTH": 512, "SHORTCUT": True})
+    model.ACN.FUSION.COARSE_SHORTCUT = True
 
     model.VOCABULARY = CfgNode()
     # The model is built before its checkpoint is read, so it sets aside this many rows.
@@ -72,9 +73,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # In training, the chance that a region cannot read a given neighbour.
     model.TCM.NEIGHBOUR_DROPOUT = 0.0
     # In training, regions cannot read each other if NMS would not keep both.
-    model.TCM.HIDE_OVERLAPPING = False
+    model.TCM.HIDE_OVERLAPPING = True
     # Start training with an output of 0, and not with noise.
-    model.TCM.ZERO_INIT = False
+    model.TCM.ZERO_INIT = True
 
     # For a SigLIP trunk: the encoder also reads each region's vector and its nearest phrases.
     model.PHRASE_MEMORY = CfgNode()
@@ -174,6 +175,18 @@ def default_config() -> CfgNode:
     cfg = get_cfg()
     add_densecap_config(cfg)
     return cfg
+
+
+def first_default_config() -> CfgNode:
+    """Return the config in which each key has the default that it was first released with."""
+    cfg = default_config()
+    cfg.merge_from_other_cfg(_first_defaults())
+    return cfg
+
+
+@cache
+def _first_defaults() -> CfgNode:
+    return CfgNode.load_cfg(Path(__file__).with_name("first_defaults.yaml").read_text("utf-8"))
 
 
 def leaves(cfg: CfgNode, key: str) -> Iterator[tuple[str, Any]]:

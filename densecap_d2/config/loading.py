@@ -12,7 +12,7 @@ from ..choices import GENERAL, STARTER
 from ..errors import InputError, MissingFileError
 from ..storage.files import StrPath, digest, require
 from ..storage.weights_file import as_checkpoint
-from .defaults import default_config
+from .defaults import default_config, first_default_config
 from .settings import complete_record, weight_settings
 
 _PACKAGE = Path(__file__).parent.parent
@@ -30,14 +30,14 @@ def get_config(name: StrPath) -> CfgNode:
             "starter" or "general" for one in the package. A folder of that name is "./starter".
             A config file may also give one of these two names as its `MODEL.WEIGHTS`.
     """
-    cfg = default_config()
     path = Path(name)
     # "general" came after the first release, in which it could only mean a user's own model.
     if name == STARTER or (name == GENERAL and not (path / "config.yaml").exists()):
         path = _PACKAGE / name
     if path.is_dir() or path.suffix in (".pth", ".safetensors"):
-        _merge_model(cfg, path)
+        cfg = _model_config(path)
     else:
+        cfg = first_default_config() if _belongs_to_weights(path) else default_config()
         _merge_file(cfg, path if path.exists() else _packaged(path))
         if cfg.MODEL.WEIGHTS in (STARTER, GENERAL):
             cfg.MODEL.WEIGHTS = get_config(cfg.MODEL.WEIGHTS).MODEL.WEIGHTS
@@ -47,7 +47,14 @@ def get_config(name: StrPath) -> CfgNode:
     return cfg
 
 
-def _merge_model(cfg: CfgNode, path: Path) -> None:
+def _belongs_to_weights(path: Path) -> bool:
+    """Tell the config that a run or an export has written from one that a person has."""
+    weights = [*path.parent.glob("model_*.pth"), *path.parent.glob("model.safetensors")]
+    return path.name == "config.yaml" and bool(weights)
+
+
+def _model_config(path: Path) -> CfgNode:
+    cfg = first_default_config()  # A stored config lacks the keys that came after it.
     cure = "A model's folder holds config.yaml, and model.safetensors or model_final.pth."
     folder = path if path.is_dir() else path.parent
     if path.is_dir():
@@ -62,6 +69,7 @@ def _merge_model(cfg: CfgNode, path: Path) -> None:
         for key, value in cfg.MODEL.OBJECTS.items():
             if isinstance(value, str) and value.startswith("./"):
                 cfg.MODEL.OBJECTS[key] = str(folder.absolute() / value)
+    return cfg
 
 
 def _packaged(name: Path) -> Path:

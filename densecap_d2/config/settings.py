@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..storage.versions import CHECKPOINT_FORMAT, require_known_format
 from ..storage.weights_file import Weights, tensor_to_text, text_to_tensor
-from .defaults import default_config, leaves
+from .defaults import default_config, first_default_config, leaves
 
 Settings = Mapping[str, Any]
 
@@ -59,11 +59,9 @@ def weight_settings(cfg: CfgNode) -> dict[str, Any]:
 
 def encode_record(settings: Settings) -> Tensor:
     """Return the tensor that holds a checkpoint's format version and its settings."""
-    defaults = weight_settings(default_config())
     record = {"format": CHECKPOINT_FORMAT, "settings": dict(settings)}
-    if settings.keys() >= defaults.keys():
-        changed = {key: value for key, value in settings.items() if defaults.get(key) != value}
-        record |= {"settings": changed, "others_are_default": True}
+    if settings.keys() >= weight_settings(default_config()).keys():
+        record["others_are_default"] = True  # The others are the keys of later releases.
     return text_to_tensor(json.dumps(record), _RECORD_BYTES)
 
 
@@ -71,7 +69,7 @@ def decode_record(encoded: Tensor) -> dict[str, Any]:
     """Return the settings that a checkpoint's record is certain of."""
     record = json.loads(tensor_to_text(encoded))
     require_known_format("The checkpoint", record["format"], CHECKPOINT_FORMAT)
-    defaults = weight_settings(default_config()) if record.get("others_are_default") else {}
+    defaults = weight_settings(first_default_config()) if record.get("others_are_default") else {}
     return defaults | dict(record["settings"])
 
 

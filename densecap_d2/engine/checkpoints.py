@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from detectron2.utils import comm
 
-from ..config import default_config, get_config, leaves
+from ..config import first_default_config, get_config, leaves
 from ..config.settings import RECORD_KEY
 from ..errors import WeightsError
 from ..layers import tune_for_cpu
@@ -134,7 +134,7 @@ def load_model(cfg: CfgNode) -> Captioner:
 def model_digest(cfg: CfgNode, model: Captioner) -> str:
     """Return a name that changes with the weights and the settings that predictions depend on.
 
-    A stored index is found by it, so a key that a later release adds must not change it.
+    A stored index is found by it, so neither a later release's key nor its default may change it.
     """
     ours, usual = (
         {
@@ -142,7 +142,7 @@ def model_digest(cfg: CfgNode, model: Captioner) -> str:
             for top in ("MODEL", "INPUT", "TEST")
             for key, value in leaves(c, top)
         }
-        for c in (cfg, default_config())
+        for c in (cfg, first_default_config())
     )
     places: tuple[str, ...] = "MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS", "MODEL.DEVICE"
     places += "MODEL.PHRASE_MEMORY.FILE", "MODEL.PHRASE_MEMORY.TEXT_TOWER"

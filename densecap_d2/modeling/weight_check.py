@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..config.settings import Settings, decode_record, encode_record
 from ..errors import WeightsError
+from .backbone import ACNBackbone
 
 logger = logging.getLogger(__name__)
 
@@ -57,10 +58,12 @@ class WeightCheck(nn.Module):
         self.record.copy_(encode_record(self._settings))
         self.loaded = True
         self.missing = list(incompatible.missing_keys)
+        has_acn = any(isinstance(part, ACNBackbone) for part in model.modules())
         self._differences = {
             key: f"{key} is {value!r} in the checkpoint and {self._settings[key]!r} in the config"
             for key, value in decode_record(loaded).items()
             if self._settings.get(key, value) != value
+            and (has_acn or not key.startswith("MODEL.ACN."))
         }
 
 

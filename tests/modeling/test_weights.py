@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from densecap_d2 import DenseCapError, get_config
 from densecap_d2.config import defaults, leaves, settings
 from densecap_d2.modeling import Regions
 from densecap_d2.modeling.word_embedding import WordEmbedding
+from densecap_d2.storage.weights_file import tensor_to_text
 
 from ..helpers import ROOT, WORDS, random_input, tiny_config, tiny_model
 
@@ -148,3 +151,14 @@ def test_a_large_vocabulary_gets_the_same_logits_with_and_without_gradients():
         fast = embedding.logits(states)
     torch.testing.assert_close(fast, states @ embedding.weight[:8504].T, atol=1e-4, rtol=1e-4)
     assert embedding.logits(states).requires_grad
+
+
+def test_acns_keys_do_not_matter_to_another_backbone(tmp_path):
+    fused = {"MODEL.BACKBONE.NAME": "build_fused_backbone"}
+    other = fused | {"MODEL.ACN.FUSION.SHORTCUT": True}
+    assert len(predictor(tmp_path, tiny_model(fused).state_dict(), other)(PIXELS)["instances"])
+
+
+def test_a_record_holds_every_setting():
+    record = json.loads(tensor_to_text(tiny_model().weight_check.record))
+    assert record["settings"] == settings.weight_settings(tiny_config())

@@ -5,14 +5,11 @@ MODEL:
     NAME: build_acn_backbone
   ACN:
     DEFORMABLE:
-      SHORTCUTS: True
       WIDTH: 128
     CONTEXT:
       WIDTH: 128
     CRISS_CROSS:
       WIDTH: 128
     FUSION:
-      SHORTCUT: True
-      COARSE_SHORTCUT: True
       WIDTH: 128
 OUTPUT_DIR: output/flickr8k/resnet18/acn

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from detectron2.config import CfgNode
+from detectron2.layers import FrozenBatchNorm2d
 from torch import nn
 
 from ...data import Records, load_dataset, survey
@@ -73,6 +74,7 @@ def learn_training_set(
         restart: empty DVFH's histogram even if it has been counting this same training set.
     """
     model.weight_check.require_trainable()
+    _require_trained_norms(model)
     counts: Counter[str] = Counter()
     for name, records in datasets.items():
         counts += _count_words(name, records, cfg.MODEL.VOCABULARY.MAX_WORDS)
@@ -108,6 +110,25 @@ def cache_trunk_features(model: Captioner) -> None:
     """Have the model's frozen trunk run once for each input, and keep its features on disk."""
     for trunk in model.parts(FrozenTrunk):
         logger.info("Features are cached in %s", trunk.cache_in(cache_root() / "features"))
+
+
+def _require_trained_norms(model: Captioner) -> None:
+    """Refuse a backbone whose frozen norms have never seen data, as with empty `MODEL.WEIGHTS`."""
+    is_loaded = model.weight_check.loaded and not model.weight_check.missing
+    if is_loaded or any(part.weights for part in model.parts(PretrainedPart)):
+        return
+    frozen = [
+        norm
+        for norm in model.backbone.modules()
+        if isinstance(norm, FrozenBatchNorm2d | nn.BatchNorm2d) and not norm.weight.requires_grad
+    ]
+    if frozen and not any(norm.running_mean.any() or norm.bias.any() for norm in frozen):
+        raise InputError(
+            "The trunk has random weights and frozen norms, so it cannot learn well. Set "
+            "MODEL.WEIGHTS to a pretrained trunk, such as "
+            "detectron2://ImageNetPretrained/MSRA/R-50.pkl. To start from random weights, set "
+            "MODEL.RESNETS.NORM BN, MODEL.BACKBONE.FREEZE_AT 0 and MODEL.TRUNK.FROZEN False."
+        )
 
 
 def _add_stored_objects(

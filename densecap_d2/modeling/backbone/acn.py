@@ -86,8 +86,8 @@ class ACNBackbone(BackboneOnTrunk):
         spatial: SpatialPath | None,
         semantic: SemanticPath,
         width: int,
-        shortcut: bool = False,
-        coarse_shortcut: bool = False,
+        shortcut: bool = True,
+        coarse_shortcut: bool = True,
     ) -> None:
         """Join the two paths.
 
@@ -124,6 +124,7 @@ class ACNBackbone(BackboneOnTrunk):
                 nn.init.constant_(self.fusion.norm.weight, _FIRST_GAIN)
             self._out_feature_channels = {"fused": width}
             self._out_feature_strides = {"fused": self._fine_stride}
+            self.register_load_state_dict_pre_hook(_drop_shortcuts_never_trained)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
@@ -183,6 +184,15 @@ class ACNBackbone(BackboneOnTrunk):
         for shortcut in shortcuts:
             fused = fused + shortcut * inside / len(shortcuts) ** 0.5
         return {"fused": fused}
+
+
+def _drop_shortcuts_never_trained(
+    backbone: ACNBackbone, tensors: dict[str, Tensor], prefix: str, *_: Any
+) -> None:
+    """Fit the backbone to a checkpoint of 0.1.0, whose config has no key to turn these off."""
+    parts = {key.removeprefix(prefix).split(".")[0] for key in tensors if key.startswith(prefix)}
+    if "fusion" in parts and parts.isdisjoint(["shortcut", "coarse_shortcut"]):
+        backbone.shortcut = backbone.coarse_shortcut = None
 
 
 def _projection(in_channels: int, width: int) -> nn.Module:

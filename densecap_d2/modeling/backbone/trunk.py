@@ -106,6 +106,16 @@ def build_trunk(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
     return FrozenTrunk(trunk) if options.FROZEN else trunk
 
 
+class FeatureShapes(dict[str, ShapeSpec]):
+    """Holds a backbone's shapes, and tells a head that asks for another map which keys to set."""
+
+    def __missing__(self, name: str) -> ShapeSpec:
+        raise InputError(
+            f'The backbone has no map "{name}". Set MODEL.RPN.IN_FEATURES and '
+            f"MODEL.ROI_HEADS.IN_FEATURES to one of {list(self)}."
+        )
+
+
 class BackboneOnTrunk(Backbone):
     """Is the base of backbones that add layers to a trunk.
 
@@ -119,6 +129,9 @@ class BackboneOnTrunk(Backbone):
     @property
     def size_divisibility(self) -> int:
         return int(self.trunk.size_divisibility)
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return FeatureShapes(super().output_shape())
 
     def run_trunk(self, images: Tensor, image_sizes: ImageSizes | None) -> dict[str, Tensor]:
         """Return the trunk's maps."""

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ...errors import InputError
 from ...structures import ObjectContext
 from ...text import Vocabulary
+from ..backbone import FeatureShapes
 from ..caption_head import IndexedRegions, Regions
 from ..etdc import ETDCROIHeads
 from ..objects import ObjectExtractor
@@ -39,6 +40,11 @@ class DenseCaptioner(Captioner):
             common: the arguments of `Captioner`.
         """
         super().__init__(**common)
+        if not hasattr(roi_heads, "caption_head"):
+            raise InputError(
+                f"{type(roi_heads).__name__} writes no captions. "
+                'Set MODEL.ROI_HEADS.NAME to "ETDCROIHeads".'
+            )
         self.proposal_generator = proposal_generator
         if isinstance(proposal_generator, RPN):
             proposal_generator.rpn_head.register_forward_hook(_in_float32)
@@ -48,7 +54,7 @@ class DenseCaptioner(Captioner):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         common = super().from_config(cfg)
-        shapes = common["backbone"].output_shape()
+        shapes = FeatureShapes(common["backbone"].output_shape())
         return common | {
             "proposal_generator": build_proposal_generator(cfg, shapes),
             "roi_heads": build_roi_heads(cfg, shapes),
