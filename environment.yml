@@ -35,6 +35,10 @@ dependencies:
       - pillow-heif==1.8.*
       - onnx==1.24.*
       - onnxruntime==1.32.*
+      - lazy-loader==0.6.*
+      - numkong==7.8.*
+      - fastapi==0.169.*
+      - uvicorn==0.58.*
       - pytest-xdist==3.*
       - playwright==1.66.*
       - import-linter==2.*

@@ -20,7 +20,7 @@ setup(
     ],
     package_dir={"densecap_d2": "densecap_d2", "densecap_d2.configs": "configs"},
     package_data={
-        "": ["*.yaml", "*.html", "*.css", "*.js", "py.typed"],
+        "": ["*.yaml", "*.html", "*.css", "*.js", "*.pyi", "py.typed"],
         "densecap_d2": ["starter/*", "general/*"],
     },
     # detectron2 is needed too. It is not on PyPI, so it cannot be listed: see docs/install.md.
@@ -36,19 +36,23 @@ setup(
         "filelock",
         "huggingface_hub>=1.0",
         "ijson>=3.1",
+        "lazy-loader>=0.4",
         "matplotlib>=3.11",
+        "numkong>=7.8",
         "pillow>=10.1",
         "pillow-avif-plugin",
         "pillow-heif",
         "av>=14.1",
         "pyyaml",
-        "safetensors",
+        "safetensors>=0.6",
         "tensorboard",
         "timm>=1.0",
+        "tokenizers",
         "tqdm",
         "transformers",
     ],
     extras_require={
+        "serve": ["fastapi>=0.115", "uvicorn>=0.30"],
         "onnx": ["onnx>=1.17", "onnxruntime>=1.20"],
         "huggingface": [],  # Commands from before transformers was required name it.
     },

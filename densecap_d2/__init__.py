@@ -34,13 +34,11 @@ def _is_the_command() -> bool:
 if not _is_the_command():
     from .config import add_densecap_config, get_config
     from .data import CaptionMapper, register_dense_captions, register_image_captions
-    from .engine import (
-        CaptionPredictor,
-        CaptionTrainer,
-        RegionIndex,
-        ValidationLoss,
-        prepare_for_training,
-    )
+    from .engine.inference.predictor import CaptionPredictor
+    from .engine.retrieval.region_index import RegionIndex
+    from .engine.training.prepare import prepare_for_training
+    from .engine.training.trainer import CaptionTrainer
+    from .engine.training.validation import ValidationLoss
     from .errors import DenseCapError
     from .evaluation import DenseCaptionEvaluator, ImageCaptionEvaluator
     from .layers import tune_for_cpu

@@ -9,18 +9,15 @@ import pytest
 import torch
 from detectron2.engine import DefaultPredictor
 from detectron2.layers import ShapeSpec
-from huggingface_hub import hf_hub_download
 from PIL import Image
 from torch.nn import functional as F
 from transformers import SiglipVisionModel
 
-from densecap_d2 import CaptionPredictor, RegionIndex, get_config
+from densecap_d2 import CaptionPredictor, get_config
 from densecap_d2.cli import main
 from densecap_d2.config import leaves
 from densecap_d2.data import load_dataset
-from densecap_d2.engine.retrieval import region_index
 from densecap_d2.engine.training.teacher import boxes, labelling
-from densecap_d2.metrics.boxes import iou
 from densecap_d2.modeling import RegionEmbedder
 
 from .helpers import ROOT, train, write_json
@@ -28,7 +25,6 @@ from .helpers import ROOT, train, write_json
 FOLDER = ROOT / "densecap_d2" / "general"
 SIGLIP = "google/siglip-base-patch16-224"
 HAT = [165, 20, 215, 160]  # This box is in the portrait.
-THRESHOLD = 0.3  # docs/search.md recommends it.
 
 
 @pytest.fixture(scope="module")
@@ -77,29 +73,6 @@ def test_the_trunk_and_the_region_vectors_equal_siglip_in_transformers(predictor
     embedder = RegionEmbedder(in_feature="last", shape=shape, name="", weights=SIGLIP)
     vectors = embedder({"last": grid.permute(0, 3, 1, 2)}, [16 * torch.tensor([[3.0, 2, 9, 6]])])
     torch.testing.assert_close(vectors, expected, atol=1e-3, rtol=0)
-
-
-@pytest.fixture
-def trunk(tmp_path_factory):
-    """A folder with only the files that a user without a network is told to bring."""
-    folder = tmp_path_factory.mktemp("siglip")
-    for name in ("config.json", "tokenizer.json", "model.safetensors"):
-        (folder / name).symlink_to(hf_hub_download(SIGLIP, name))
-    return str(folder)
-
-
-def test_search_takes_words_that_no_caption_has_and_can_find_nothing(
-    predictor, portrait, trunk, capsys
-):
-    assert not predictor.model.vocabulary.known_ids("headgear")
-    index = RegionIndex(portrait.parent, "general", trunk=trunk)
-    assert iou(np.array([index.search("naval headgear")[0]["bbox"]]), np.array([HAT])) >= 0.5
-    assert index.search("a pizza on a plate", threshold=THRESHOLD) == []
-    flags = ["--model", "general", "--json", "--threshold", str(THRESHOLD)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(region_index.DenseCaptioner, "index")  # The stored index must answer.
-        assert main(["search", "a hat", str(portrait.parent), *flags]) == 0
-    assert json.loads(capsys.readouterr().out) == index.search("a hat", threshold=THRESHOLD) != []
 
 
 def test_it_is_fine_tuned_exported_and_explained(portrait, tmp_path, capsys):

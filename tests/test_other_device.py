@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from densecap_d2 import CaptionPredictor, CaptionTrainer, RegionIndex
 from densecap_d2.cli import main
+from densecap_d2.engine.retrieval.query_encoder import TOWER_FILES, QueryEncoder
 from densecap_d2.engine.training.context import StorePlan
 from densecap_d2.engine.training.finetuning_losses import LossesThatKeep
 from densecap_d2.engine.training.samples import SampleWriter
@@ -99,10 +100,11 @@ def test_etdc_trains_with_dvfh_predicts_and_searches(run, photos, tmp_path, kind
 
 
 def test_the_general_model_trains_predicts_and_searches(run, photos, tmp_path, monkeypatch):
-    def text_tower(source, device):
-        return lambda phrases: F.normalize(torch.randn(len(phrases), 768, device=device))
-
-    monkeypatch.setattr("densecap_d2.engine.retrieval.region_index.TextTower", text_tower)
+    for name in TOWER_FILES:
+        (tmp_path / name).touch()
+    monkeypatch.setattr(
+        QueryEncoder, "__call__", lambda *_: F.normalize(torch.randn(768), dim=0).numpy()
+    )
     phrases = ["a red ring", "a blue star", "a crown"]
     PhraseBank(phrases, torch.randn(3, 768), torch.randn(768)).write(tmp_path / "phrases")
     options = {"MODEL.BACKBONE.NAME": "build_fused_backbone", "MODEL.TIMM.WEIGHTS": ""}
@@ -112,9 +114,12 @@ def test_the_general_model_trains_predicts_and_searches(run, photos, tmp_path, m
         f"MODEL.{k}": True for k in ("TRUNK.FROZEN", "TRUNK.CACHE", "PHRASE_MEMORY.ENABLED")
     }
     options |= {"MODEL.PHRASE_MEMORY.FILE": str(tmp_path / "phrases"), "TEST.EVIDENCE_WEIGHT": 1.0}
+    options |= {"MODEL.PHRASE_MEMORY.TEXT_TOWER": str(tmp_path)}
     _, cfg = run(options | {"MODEL.PHRASE_MEMORY.CAPACITY": 8, "MODEL.PHRASE_MEMORY.WIDTH": 8})
     assert CaptionPredictor(cfg)(photos[0])
-    assert RegionIndex(photos, cfg).search("a ring")
+    index = RegionIndex(photos, cfg)
+    assert index.search("a ring")
+    assert index.similar(photos[0], [8, 8, 30, 30])
 
 
 @pytest.mark.parametrize("beams", [0, 2])

@@ -14,7 +14,7 @@ from densecap_d2.config import default_config, defaults
 from densecap_d2.data.context_store import ContextStore
 from densecap_d2.data.datasets.scenes import generate_scene
 from densecap_d2.engine.checkpoints import model_digest
-from densecap_d2.engine.retrieval import region_index
+from densecap_d2.engine.retrieval import records
 from densecap_d2.storage.files import digest
 
 from .helpers import ROOT, train
@@ -102,12 +102,12 @@ def test_a_stored_context_store_opens():
         )
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_index_answers_without_running_the_model(version, tmp_path, monkeypatch):
     entry = STORED.with_name(f"format{version}") / "index_entry.safetensors"
     with safetensors.safe_open(entry, "pt") as opened:
         stamp = json.loads(opened.metadata()["stamp"])
-    monkeypatch.setattr(region_index, "stamp", lambda _: stamp)
+    monkeypatch.setattr(records, "stamp", lambda _: stamp)
     (image := tmp_path / "emptied.png").touch()
     place = tmp_path / "b7b32eb6bb47f57b8f94789f21ef88f1" / f"{digest(str(image))}.safetensors"
     place.parent.mkdir()

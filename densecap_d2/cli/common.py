@@ -1,32 +1,38 @@
-"""Holds what several commands share: turning flags into a config, and logging."""
+"""Holds what several commands share: turning flags into a config, and logging.
+
+A search often needs no model, so detectron2 is imported only by the functions that use it.
+"""
 
 import argparse
 import logging
 import sys
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from detectron2.config import CfgNode
-from detectron2.utils import comm
-
-from ..config import get_config
-from ..engine.checkpoints import model_config
 from ..errors import DenseCapError, InputError
 from .flags import NotNamed
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
 
 _DATASETS = ("DATASETS.TRAIN", "DATASETS.TEST", "TEST.VOCABULARY_FROM")
 _HINT = "The starter knows mostly people and dogs. For everyday things, add --model general."
 
 
-def model_from(args: argparse.Namespace) -> CfgNode:
+def model_from(args: argparse.Namespace) -> "CfgNode":
     """Return the config of `--model`, with `--trunk` and on `--device`."""
+    from ..engine.checkpoints import model_config
+
     if isinstance(args.model, NotNamed):
         print(_HINT, file=sys.stderr)
     return model_config(args.model, device=args.device, trunk=args.trunk)
 
 
-def config_from(args: argparse.Namespace) -> CfgNode:
+def config_from(args: argparse.Namespace) -> "CfgNode":
     """Return the config of `--config-file`, with the KEY VALUE pairs applied."""
+    from ..config import get_config
+
     cfg = get_config(args.config_file)
     if flags := [word for word in args.opts[::2] if word.startswith("-")]:
         raise InputError(f"{flags[0]} must come before the KEY VALUE pairs.")
@@ -47,7 +53,7 @@ def start_logging(folder: Path | None = None, *, quiet: bool = False) -> None:
     warnings.filterwarnings("ignore", "torch.meshgrid")  # about detectron2's anchors, not the user
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # `read_image` has its own.
     handlers: list[logging.Handler] = [logging.StreamHandler(sys.stderr)]
-    if folder is not None and comm.is_main_process():
+    if folder is not None and _is_main_process():
         try:
             folder.mkdir(parents=True, exist_ok=True)
             handlers.append(logging.FileHandler(folder / "log.txt", encoding="utf-8"))
@@ -61,7 +67,13 @@ def start_logging(folder: Path | None = None, *, quiet: bool = False) -> None:
         logger = logging.getLogger(name)
         logger.handlers = list(handlers)
         logger.propagate = False
-        logger.setLevel(logging.INFO if comm.is_main_process() and not quiet else logging.WARNING)
+        logger.setLevel(logging.INFO if not quiet and _is_main_process() else logging.WARNING)
+
+
+def _is_main_process() -> bool:
+    from detectron2.utils import comm
+
+    return bool(comm.is_main_process())
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:

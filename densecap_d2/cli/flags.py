@@ -77,10 +77,12 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 
 def _search(parser: argparse.ArgumentParser) -> None:
-    """Find the regions that best fit a phrase."""
+    """Find the regions that best fit a phrase, or that look most like an example."""
     add = parser.add_argument
-    add("query", metavar="QUERY", help='a phrase, such as "a red helmet"')
+    add("query", metavar="QUERY", help='a phrase, such as "a red helmet"; or an image')
     add("inputs", nargs="+", metavar="INPUT", help="images, or folders of them")
+    add("--by-example", action="store_true", help="QUERY is an image: find regions like it")
+    add("--box", nargs=4, type=float, metavar=("X", "Y", "W", "H"), help="the example is this box")
     add_model_arguments(parser)
     add("--top-k", type=positive, default=10, metavar="N", help="how many regions to show")
     add("--threshold", type=float, metavar="SCORE", help="the lowest score to show")

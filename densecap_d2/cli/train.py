@@ -11,7 +11,6 @@ from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 
 from ..data.context_store import StoreError
-from ..engine import CaptionTrainer
 from ..engine.checkpoints import AtomicCheckpointer
 from ..engine.devices import fit_to_machine
 from ..engine.distributed import torchrun_rank
@@ -21,6 +20,7 @@ from ..engine.training.run_folder import (
     results_folder,
     training_in_folder,
 )
+from ..engine.training.trainer import CaptionTrainer
 from ..errors import InputError
 from ..layers import tune_for_cpu
 from ..storage.outputs import require_apart

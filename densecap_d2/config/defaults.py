@@ -165,6 +165,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # in the larger. Its score is then cut to a tenth. Any other region that has a better one's
     # caption word for word keeps half for each time that it was said. 0: neither.
     cfg.TEST.REPEAT_OVERLAP = 0.0
+    # With a phrase memory, the logit of a search's score weighs the query's similarity, the
+    # region's baseline, the log of its box's score, and 1. tools/fit_search_weights.py fits them.
+    cfg.TEST.SEARCH_WEIGHTS = [70.0, -49.0, 2.1, -1.0]
     cfg.TEST.ATTENTION_MAPS = False  # `ImageCaptioner` also returns "attention"
     # score = box score * (geometric mean of the words' probabilities) ** this
     cfg.TEST.CAPTION_SCORE_POWER = 0.5

@@ -1,26 +1,9 @@
-"""How do files become a model's inputs?"""
+"""How do files become a model's inputs?
 
-from .datasets.builtin import register_builtin_datasets
-from .datasets.catalog import load_dataset, register_dense_captions, register_image_captions
-from .datasets.usable import survey
-from .formats import read_annotations
-from .formats.table import Records, has_boxes
-from .loaders import EvaluationLoader, TrainLoader
-from .mapper import CaptionMapper
-from .media.images import read_image
+The names in `__init__.pyi` are imported when first used.
+Most of them need PyTorch, and reading an image does not.
+"""
 
-__all__ = [
-    "CaptionMapper",
-    "EvaluationLoader",
-    "Records",
-    "TrainLoader",
-    "has_boxes",
-    "load_dataset",
-    "read_annotations",
-    "read_image",
-    "register_dense_captions",
-    "register_image_captions",
-    "survey",
-]
+import lazy_loader
 
-register_builtin_datasets()
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

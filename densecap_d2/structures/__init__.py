@@ -1,6 +1,9 @@
-"""Which types carry regions, captions and objects between the parts?"""
+"""Which types carry regions, captions and objects between the parts?
 
-from .captions import Captions
-from .object_context import ObjectContext
+The names in `__init__.pyi` are imported when first used.
+They need PyTorch, and `boxes` does not.
+"""
 
-__all__ = ["Captions", "ObjectContext"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

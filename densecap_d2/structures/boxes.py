@@ -4,18 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from detectron2.structures import BoxMode
 from numpy.typing import ArrayLike, NDArray
 
 
 def to_corners(boxes: ArrayLike) -> NDArray[np.float64]:
     """Return boxes given as x, y, width, height as x1, y1, x2, y2, in the shape (R, 4)."""
-    return _convert(boxes, BoxMode.XYWH_ABS, BoxMode.XYXY_ABS)
+    corners = np.array(boxes, np.float64).reshape(-1, 4)
+    corners[:, 2:] += corners[:, :2]
+    return corners
 
 
 def to_xywh(corners: ArrayLike) -> NDArray[np.float64]:
     """Return boxes given as x1, y1, x2, y2 as x, y, width, height, in the shape (R, 4)."""
-    return _convert(corners, BoxMode.XYXY_ABS, BoxMode.XYWH_ABS)
+    boxes = np.array(corners, np.float64).reshape(-1, 4)
+    boxes[:, 2:] -= boxes[:, :2]
+    return boxes
 
 
 # Each turns (R, 4) boxes in a convention that people mistake for ours into x, y, width, height.
@@ -29,13 +32,10 @@ OTHER_CONVENTIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]
 
 def annotation_boxes(annotations: Sequence[Mapping[str, Any]], mode: int) -> NDArray[np.float64]:
     """Return the boxes of a data set dict's annotations in the `BoxMode` `mode`, as (R, 4)."""
+    from detectron2.structures import BoxMode  # It imports PyTorch, which takes seconds.
+
     boxes = np.array([region["bbox"] for region in annotations], np.float64).reshape(-1, 4)
     modes = np.array([region["bbox_mode"] for region in annotations])
     for given in set(modes.tolist()) - {mode}:
-        boxes[modes == given] = _convert(boxes[modes == given], BoxMode(given), mode)
+        boxes[modes == given] = BoxMode.convert(boxes[modes == given], BoxMode(given), mode)
     return boxes
-
-
-def _convert(boxes: ArrayLike, given: int, wanted: int) -> NDArray[np.float64]:
-    # `BoxMode` would round a list to float32.
-    return np.asarray(BoxMode.convert(np.array(boxes, np.float64).reshape(-1, 4), given, wanted))

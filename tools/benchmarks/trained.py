@@ -15,21 +15,20 @@ from unittest import mock
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch.nn import functional as F
 
 from densecap_d2 import CaptionPredictor, RegionIndex
 from densecap_d2.data import load_dataset
 from densecap_d2.data.formats.predictions import parse_prediction
-from densecap_d2.engine.checkpoints import load_model, model_config, model_digest
+from densecap_d2.engine.checkpoints import model_config
 from densecap_d2.engine.inference.predictor import Results
 from densecap_d2.engine.retrieval.phrase_search import PhraseSearch
+from densecap_d2.engine.retrieval.records import Entry, ImageKey
+from densecap_d2.engine.retrieval.region_encoder import RegionEncoder
 from densecap_d2.engine.retrieval.vector_search import VectorSearch
 from densecap_d2.errors import InputError
 from densecap_d2.evaluation import true_images
 from densecap_d2.metrics import Meteor, Prediction, TrueImage, match_predictions, paired_bootstrap
 from densecap_d2.metrics.boxes import iou
-from densecap_d2.modeling import IndexedRegions, PhraseMemory
-from densecap_d2.storage.files import stamp
 from densecap_d2.structures.boxes import to_xywh
 
 from .measure import Figures, in_new_process, median_seconds, now, peak_mib
@@ -115,11 +114,12 @@ def search(args: argparse.Namespace) -> Figures:
         raise InputError("This job is for a model without a phrase memory. See the job `index`.")
     for path, image in zip(paths, true_images(records), strict=True):
         phrases += len(image.phrases)
-        regions = store.read(path)
+        key = ImageKey.of(path)
+        regions = store.read(key)
         for phrase, box in zip(image.phrases, image.boxes, strict=True) if regions.captions else ():
             by_score += _finds(to_xywh(regions.boxes[regions.scores.argmax()].tolist())[0], box)
             with suppress(InputError), torch.inference_mode():
-                by_phrase += _finds(store.best(phrase, [path], 1)[0].bbox, box)
+                by_phrase += _finds(store.best(phrase, {key: path}, 1)[0].bbox, box)
     return {
         "seconds_per_query": seconds,
         "images": len(paths),
@@ -138,24 +138,21 @@ def index(args: argparse.Namespace) -> Figures:
 
 def _fill_index(args: argparse.Namespace, folder: str) -> Figures:
     """Index empty files, and give each as many random regions as the model finds at most."""
-    cfg = model_config(args.model)
-    model, count = load_model(cfg), cfg.TEST.DETECTIONS_PER_IMAGE
-    if not (memories := model.parts(PhraseMemory)):
+    if not (summary := RegionEncoder(args.model, args.device, None).summary()):
         raise InputError("This job needs a model with a phrase memory, such as general.")
-    memory = memories[0]
-    store = VectorSearch(memory, mock.Mock(), Path(folder, "index", model_digest(cfg, model)))
-    vectors = F.normalize(memory.mean_region + 0.03 * torch.randn(50_000, len(memory.basis))).half()
-    # Comparing millions of regions with every phrase would take long, and a query does not do it.
-    with mock.patch.object(memory, "baselines", lambda keys: 0.01 * torch.rand(len(keys))):
-        for number in range(args.images):
-            path = Path(folder, "photos", str(number // 1000), f"{number}.jpg")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch()
-            boxes = (100 * torch.rand(count, 2, 2)).cumsum(1).flatten(1)
-            drawn = vectors[torch.randint(len(vectors), (count,))]
-            regions = IndexedRegions(boxes, torch.rand(count), drawn, [_QUERY] * count)
-            store.add(str(path), stamp(path), regions)
-        store.flush()
+    count, random = model_config(args.model).TEST.DETECTIONS_PER_IMAGE, np.random.default_rng(0)
+    space = summary.space
+    store = VectorSearch(space, mock.Mock(), Path(folder, "index", summary.digest))
+    vectors = space.centre + 0.03 * random.standard_normal((50_000, len(space.centre)), np.float32)
+    for number in range(args.images):
+        path = Path(folder, "photos", str(number // 1000), f"{number}.jpg")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        boxes = (100 * random.random((count, 2, 2), np.float32)).cumsum(1).reshape(-1, 4)
+        scores, baselines = 1 - random.random((2, count), np.float32)
+        drawn = vectors[random.integers(len(vectors), size=count)]
+        store.add(ImageKey.of(path), Entry(boxes, scores, drawn, [_QUERY] * count, baselines / 100))
+    store.flush()
     return {}
 
 
@@ -163,6 +160,7 @@ def _query_index(args: argparse.Namespace, folder: str) -> Figures:
     torch.set_num_threads(args.threads)
     start = now()
     regions = RegionIndex(Path(folder, "photos"), args.model, folder=Path(folder, "index"))
+    regions.warm_up()
     return {
         "seconds_to_start": now() - start,
         "seconds_per_query": median_seconds(lambda: regions.search(_QUERY), args.repeats),

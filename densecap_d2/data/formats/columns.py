@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
-from detectron2.structures import BoxMode
-
 from . import fields, shapes
 from .fields import Box, FieldError, shown
 
@@ -132,7 +130,7 @@ class Columns:
             return None
         if len(keys) == 1:
             values, mode = record[keys[0]], self.get(record, "bbox_mode")
-            if mode not in (None, BoxMode.XYXY_ABS, BoxMode.XYWH_ABS):
+            if mode not in (None, 0, 1):
                 raise FieldError(f"bbox_mode is {shown(mode)}, not 0 (corners) or 1 (with a size).")
             corners = self._box_format == "xyxy" or (not self._box_format and mode == 0)
             return shapes.from_corners(values) if corners else fields.box(values)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
-from detectron2.structures import BoxMode
 from numpy.typing import NDArray
 
 from .fields import ImageId
@@ -93,6 +92,8 @@ class AnnotationTable(Sequence[dict[str, Any]]):
             record["height"], record["width"] = self.sizes[index].tolist()
         if not self.has_boxes:
             return record | {"captions": self.phrases(index)}
+        from detectron2.structures import BoxMode  # It imports PyTorch, which takes seconds.
+
         regions = zip(
             self.boxes[slice(*self.spans[index])].tolist(), self.phrases(index), strict=True
         )

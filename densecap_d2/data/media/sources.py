@@ -32,23 +32,34 @@ class Source(NamedTuple):
 
 
 def find_sources(inputs: Sequence[str], *, videos: bool) -> list[Source]:
+    """Return the files of `find_paths`, each with its id and its name."""
+    found = _find(inputs, videos)
+    names = {key: Path(key).relative_to(parent).as_posix() for key, (_, parent) in found.items()}
+    ids = ids_of_files(_from_common_folder(list(found)))
+    paths = (path for path, _ in found.values())
+    return [Source(*row) for row in zip(paths, ids, _distinct(names), strict=True)]
+
+
+def find_paths(inputs: Sequence[str], *, videos: bool) -> list[str]:
     """Return the files that are named, whatever they are, and the images in the named folders.
 
     Folders are searched at any depth. A warning counts what was passed over in each, except the
     pictures that our own commands drew.
     """
-    paths: dict[str, str] = {}
-    names: dict[str, str] = {}
+    return [path for path, _ in _find(inputs, videos).values()]
+
+
+def _find(inputs: Sequence[str], videos: bool) -> dict[str, tuple[str, str]]:
+    """Return by absolute path each file's path as given, and the folder that holds its input."""
+    found: dict[str, tuple[str, str]] = {}
     for named in map(_without_tilde, inputs):
         parent = os.path.dirname(os.path.abspath(named))
         for path in _walk(named, videos) if os.path.isdir(named) else [named]:
-            paths.setdefault(absolute := os.path.abspath(path), path)
-            names.setdefault(absolute, Path(absolute).relative_to(parent).as_posix())
-    if not any(map(os.path.exists, paths)):
-        cause = "does not exist" if paths else "holds no image"
-        raise InputError(f"{next(iter(paths), inputs[0])} {cause}.")
-    ids = ids_of_files(_from_common_folder(list(paths)))
-    return [Source(*row) for row in zip(paths.values(), ids, _distinct(names), strict=True)]
+            found.setdefault(os.path.abspath(path), (path, parent))
+    if not any(map(os.path.exists, found)):
+        cause = "does not exist" if found else "holds no image"
+        raise InputError(f"{next(iter(found), inputs[0])} {cause}.")
+    return found
 
 
 def _without_tilde(path: str) -> str:

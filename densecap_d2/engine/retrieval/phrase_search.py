@@ -1,47 +1,27 @@
 """Ranks regions by how likely the caption head is to write a phrase for them."""
 
-import json
 import logging
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
-import safetensors.torch
 import torch
-from safetensors import SafetensorError
+from torch import Tensor
+from torch.nn import functional as F
 
-from ...errors import InputError, LaterFormatError
-from ...metrics.boxes import share_half
+from ...errors import InputError, MissingFileError
 from ...modeling import CaptionHead, IndexedRegions
-from ...storage.files import digest, write_atomically
-from ...storage.versions import INDEX_FORMAT, require_known_format
+from ...modeling.etdc import ETDCCaptionHead
+from ...storage.versions import INDEX_FORMAT
 from ...structures.boxes import to_xywh
 from ...text import tokenize
+from .index_file import read_index_file, write_index_file
+from .index_folder import entry_path
+from .records import BestHits, Entry, Floats, Hit, ImageKey, ImageNames
 
 logger = logging.getLogger(__name__)
 
 _IMAGES_AT_ONCE = 16
-
-
-class Hit(NamedTuple):
-    """Holds a search's result. `bbox` is x, y, width, height, and `caption` is the model's own."""
-
-    file_name: str
-    bbox: list[float]
-    score: float
-    caption: str
-
-
-def distinct_hits(ranked: Iterator[Hit]) -> Iterator[Hit]:
-    """Yield the hits, which come best first, less those in much the same place as a better one."""
-    taken: dict[str, list[list[float]]] = {}
-    for hit in ranked:
-        places = taken.setdefault(hit.file_name, [])
-        if not any(share_half(hit.bbox, place) for place in places):
-            places.append(hit.bbox)
-            yield hit
 
 
 class PhraseSearch:
@@ -51,63 +31,64 @@ class PhraseSearch:
         self._head = head
         self._folder = folder
 
-    def is_current(self, image: str, stamp: list[int]) -> bool:
-        """Return whether the image has a sound entry, made while its file had this stamp."""
-        try:
-            with safetensors.safe_open(self._path(image), "pt") as entry:
-                about = entry.metadata()
-            require_known_format(self._path(image), int(about["format"]), INDEX_FORMAT)
-            return bool(json.loads(about["stamp"]) == stamp)
-        except LaterFormatError:
-            raise
-        except (KeyError, OSError, SafetensorError, TypeError, ValueError):
-            return False
+    def has(self, image: ImageKey) -> bool:
+        """Return whether this version of the image has a sound entry."""
+        stored = read_index_file(entry_path(self._folder, image), INDEX_FORMAT)
+        return stored is not None and stored.about.get("stamp") == list(image.stamp)
 
-    def add(self, image: str, stamp: list[int], regions: IndexedRegions) -> None:
+    def add(self, image: ImageKey, entry: Entry) -> None:
         """Store an image's regions in the place of any earlier ones."""
-        tensors = {"boxes": regions.boxes, "scores": regions.scores, "tokens": regions.features}
-        about = {"format": INDEX_FORMAT, "stamp": stamp, "captions": list(regions.captions)}
-        encoded = safetensors.torch.save(
-            {name: tensor.contiguous() for name, tensor in tensors.items()},
-            {name: json.dumps(value) for name, value in about.items()},
-        )
-        with write_atomically(self._path(image), sync=False) as stream:
-            stream.write(encoded)
+        arrays = {"boxes": entry.boxes, "scores": entry.scores, "tokens": entry.features}
+        about = {"stamp": image.stamp, "captions": list(entry.captions)}
+        write_index_file(entry_path(self._folder, image), INDEX_FORMAT, arrays, **about)
 
     def flush(self) -> None:
         """Do nothing, since `add` has written its entry."""
 
-    def read(self, image: str) -> IndexedRegions:
+    def read(self, image: ImageKey) -> IndexedRegions:
         """Return an image's stored regions."""
-        with safetensors.safe_open(self._path(image), "pt") as entry:
-            about = entry.metadata()
-            if about["format"] == "1" and self._head.vocabulary:  # It stored the words' ids.
-                captions = [
-                    *map(self._head.vocabulary.decode, entry.get_tensor("captions").tolist())
-                ]
-            else:
-                captions = json.loads(about["captions"])
-            boxes, scores, tokens = map(entry.get_tensor, ("boxes", "scores", "tokens"))
-        return IndexedRegions(boxes, scores, tokens, captions)
+        if not (stored := read_index_file(entry_path(self._folder, image), INDEX_FORMAT)):
+            raise MissingFileError(f"The index has lost {image.path}. Refresh the index.")
+        arrays, about = stored
+        if about["format"] == 1 and self._head.vocabulary:  # It stored the words' ids.
+            about["captions"] = [*map(self._head.vocabulary.decode, arrays["captions"].tolist())]
+        boxes, scores, tokens = (torch.tensor(arrays[x]) for x in ("boxes", "scores", "tokens"))
+        return IndexedRegions(boxes, scores, tokens, about["captions"])
 
-    def best(self, query: str, images: Sequence[str], count: int) -> list[Hit]:
+    @torch.inference_mode()
+    def best(self, query: str, images: ImageNames, count: int) -> list[Hit]:
         """Return the `count` best regions of the images, by log(s p(query | region) / p(query)).
 
         s is the region's score as a box, and p(query) the query's likelihood in general: its mean
         over all regions, weighted by s.
         """
-        phrase, best = self._known_words(query), list[Hit]()
+        phrase, best = self._known_words(query), BestHits(count)
         evidence, weight = torch.tensor(-float("inf")), 0.0
-        entries = ((image, x) for image in images if len((x := self.read(image)).boxes))
-        while batch := dict(islice(entries, _IMAGES_AT_ONCE)):
+        for batch in self._batches(images):
             prior = torch.cat([regions.scores for regions in batch.values()])
             joint = self._head.score_phrase(list(batch.values()), phrase).cpu() + prior.log()
             evidence, weight = evidence.logaddexp(joint.logsumexp(0)), weight + float(prior.sum())
-            floor = best[-1].score if len(best) == count else -float("inf")
-            best += islice(distinct_hits(_ranked(batch, joint, floor)), count)
-            best = sorted(best, key=lambda hit: -hit.score)[:count]
+            best.add(_ranked(batch, joint, best.floor))
         in_general = float(evidence - torch.tensor(weight).log())
-        return [hit._replace(score=hit.score - in_general) for hit in best]
+        return [hit._replace(score=hit.score - in_general) for hit in best.hits]
+
+    def most_alike(self, example: Floats, images: ImageNames, count: int) -> list[Hit]:
+        """Return the `count` regions whose features have the largest cosine with `example`'s."""
+        key, best = self._directions(torch.tensor(example)[None])[0], BestHits(count)
+        for batch in self._batches(images):
+            cosines = torch.cat([self._directions(x.features) @ key for x in batch.values()])
+            best.add(_ranked(batch, cosines, best.floor))
+        return best.hits
+
+    def _batches(self, images: ImageNames) -> Iterator[dict[str, IndexedRegions]]:
+        entries = ((images[key], x) for key in sorted(images) if len((x := self.read(key)).boxes))
+        while batch := dict(islice(entries, _IMAGES_AT_ONCE)):
+            yield batch
+
+    def _directions(self, features: Tensor) -> Tensor:
+        # ETDC's other tokens are of the whole image and of its objects.
+        own = features[:, 1] if isinstance(self._head, ETDCCaptionHead) else features.flatten(1)
+        return F.normalize(own.float(), dim=1)
 
     def _known_words(self, query: str) -> str:
         words, vocabulary = tokenize(query), self._head.vocabulary
@@ -118,9 +99,6 @@ class PhraseSearch:
         if unknown:
             logger.warning("The model does not know, and leaves out: %s.", unknown)
         return " ".join(known)
-
-    def _path(self, image: str) -> Path:
-        return self._folder / f"{digest(os.path.abspath(image))}.safetensors"
 
 
 def _ranked(batch: dict[str, IndexedRegions], scores: torch.Tensor, floor: float) -> Iterator[Hit]:

@@ -1,93 +1,121 @@
-"""Finds the regions of many images that fit a phrase."""
+"""Finds the regions of many images that fit a phrase, or that look like an example."""
+
+from __future__ import annotations
 
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from detectron2.config import CfgNode
-
-from ...config import STARTER
-from ...data import CaptionMapper
-from ...data.media.images import ImageError
-from ...data.media.sources import find_sources
-from ...errors import InputError
-from ...modeling import DenseCaptioner, PhraseMemory
-from ...modeling.text_tower import TextTower
+from ...choices import GENERAL
+from ...data.media.images import ImageError, read_image
+from ...data.media.sources import find_paths
+from ...errors import InputError, WeightsError
 from ...progress import progress
-from ...storage.files import StrPath, cache_root, stamp
-from ..checkpoints import load_model, model_config, model_digest
-from .phrase_search import PhraseSearch
+from ...storage.files import StrPath, cache_root
+from .index_folder import explain_new_model
+from .model_summary import SummaryCache
+from .query_encoder import QueryEncoder
+from .records import Hit, ImageKey
 from .vector_search import VectorSearch
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
+    from numpy.typing import ArrayLike
+
+    from ..inference.predictor import AnyImage, CaptionPredictor
+    from .phrase_search import PhraseSearch
+    from .region_encoder import RegionEncoder
 
 logger = logging.getLogger(__name__)
 
 
 class RegionIndex:
-    """Keeps the regions of images on disk, and searches them by a phrase.
+    """Keeps the regions of images on disk, and searches them by a phrase or by an example.
 
-    Several threads may call one index. They take turns.
+    Several threads may call one index. A search during a refresh sees the images indexed so far.
 
     Attributes:
-        failures: the files that the last `refresh` could not read.
+        failures: the files that the last refresh could not read.
     """
 
     def __init__(
         self,
         inputs: StrPath | Sequence[StrPath],
-        model: StrPath | CfgNode = STARTER,
+        model: StrPath | CfgNode | CaptionPredictor = GENERAL,
         *,
         folder: StrPath | None = None,
         device: str | None = None,
         trunk: StrPath | None = None,
+        refresh: bool = True,
     ) -> None:
-        """Load the model, and run it on each image that is new or has changed.
+        """Open the index, and run the model on each image that is new or has changed.
 
         Args:
             inputs: an image or a folder of images, or several of those.
-            model, device, trunk: as for `CaptionPredictor`.
+            model, device, trunk: as for `CaptionPredictor`; or a predictor, whose model is shared.
             folder: where the index is kept. By default that is in the cache.
+            refresh: false to look at no image yet. Nothing is found until a refresh.
         """
         named = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         self._inputs = [os.fspath(path) for path in named]
         if not self._inputs:
             raise InputError("RegionIndex needs at least one image or folder.")
-        cfg = model_config(model, device=device, trunk=trunk)
-        captioner = load_model(cfg)
-        if not isinstance(captioner, DenseCaptioner):
-            raise InputError("This model captions whole images, and search needs regions.")
-        self._model = captioner
-        self._mapper = CaptionMapper(cfg, is_train=False)
-        place = Path(folder or cache_root() / "index", model_digest(cfg, captioner))
-        self._store: PhraseSearch | VectorSearch
-        if memories := captioner.parts(PhraseMemory):
-            tower = TextTower(cfg.MODEL.PHRASE_MEMORY.TEXT_TOWER, cfg.MODEL.DEVICE)
-            self._store = VectorSearch(memories[0], tower, place)
-        else:
-            self._store = PhraseSearch(captioner.roi_heads.caption_head, place)
-        self._lock = threading.Lock()
-        self.refresh()
+        self._model_arguments = model, device, trunk
+        self._summaries = SummaryCache(model, device, trunk)
+        self._loaded: RegionEncoder | None = None
+        self._digest = ""
+        self._lock, self._loading, self._refreshing = (threading.Lock() for _ in range(3))
+        self._images: dict[ImageKey, str] = {}
+        self.failures: list[str] = []
 
-    @torch.inference_mode()
+        if not (summary := self._summaries.read()) and (summary := self._encoder().summary()):
+            self._summaries.write(summary)
+        self._digest = summary.digest if summary else self._encoder().digest
+        self._folder = Path(folder or cache_root() / "index", self._digest)
+        self._queries = summary and QueryEncoder(summary.tower)
+        self._store: PhraseSearch | VectorSearch
+        if summary and self._queries:
+            self._store = VectorSearch(summary.space, self._queries, self._folder)
+        else:
+            from .phrase_search import PhraseSearch
+
+            self._store = PhraseSearch(self._encoder().model.roi_heads.caption_head, self._folder)
+        if refresh:
+            self.refresh()
+
     def refresh(self) -> None:
         """Look at the inputs again: index new and changed images, and forget removed ones."""
-        paths = [source.path for source in find_sources(self._inputs, videos=False)]
-        with self._lock:
-            stamps = {path: stamp(path) if os.path.exists(path) else [] for path in paths}
-            stale = [path for path in paths if not self._store.is_current(path, stamps[path])]
-            self.failures: list[str] = []
-            try:
-                for path in progress(stale, unit="image", show=len(stale) > 1):
-                    self._add(path, stamps[path])
-            finally:
-                self._store.flush()
-            failed = set(self.failures)
-            self._images = [path for path in paths if path not in failed]
+        for _ in self.refresh_in_steps(find_paths(self._inputs, videos=False)):
+            pass
 
-    @torch.inference_mode()
+    def refresh_in_steps(self, paths: Iterable[str]) -> Generator[int]:
+        """Make `paths` the images of the index, one image at each step.
+
+        It yields the number of images that are left. Closing it stores what has been done.
+        """
+        with self._refreshing:
+            wanted = {ImageKey.of(path): path for path in paths}
+            with self._lock:
+                self._images = {key: path for key, path in wanted.items() if self._store.has(key)}
+            self.failures = []
+            if stale := [key for key in wanted if key not in self._images]:
+                explain_new_model(self._folder, stale)
+            try:
+                for done, key in enumerate(progress(stale, unit="image", show=len(stale) > 1)):
+                    yield len(stale) - done
+                    self._add(key, wanted[key])
+            finally:
+                with self._lock:
+                    self._store.flush()
+
+    def warm_up(self) -> None:
+        """Load the text tower now, so that the first query is as quick as the others."""
+        if self._queries:
+            self._queries.load()
+
     def search(
         self, query: str, top_k: int = 10, *, threshold: float | None = None
     ) -> list[dict[str, Any]]:
@@ -96,17 +124,55 @@ class RegionIndex:
         Args:
             threshold: the lowest score to return. docs/search.md says what a score means.
         """
+        return self._hits(self._store.best, query, top_k, threshold)
+
+    def similar(
+        self,
+        image: AnyImage,
+        box: ArrayLike | None = None,
+        top_k: int = 10,
+        *,
+        threshold: float | None = None,
+    ) -> list[dict[str, Any]]:
+        """Return the regions that look most like an image or a box in it, as `search` does.
+
+        Args:
+            image: whatever `CaptionPredictor` takes. It need not be in the index.
+            box: x, y, width and height in its pixels.
+            threshold: the lowest score to return. A score is a cosine, and 1 means the same.
+        """
+        example = self._encoder().example(image, box)
+        return self._hits(self._store.most_alike, example, top_k, threshold)
+
+    def _hits(
+        self, find: Callable[..., list[Hit]], query: object, top_k: int, threshold: float | None
+    ) -> list[dict[str, Any]]:
         if top_k < 1:
             raise InputError("top_k must be at least 1.")
         with self._lock:
-            hits = self._store.best(query, self._images, top_k)
+            hits = find(query, self._images, top_k)
         return [hit._asdict() for hit in hits if threshold is None or hit.score >= threshold]
 
-    def _add(self, path: str, file_stamp: list[int]) -> None:
+    def _add(self, key: ImageKey, path: str) -> None:
         try:
-            mapped = self._mapper({"file_name": path})
+            pixels = read_image(path)
         except ImageError as error:
             logger.warning("Skipped %s", error)
             self.failures.append(path)
         else:
-            self._store.add(path, file_stamp, self._model.index(mapped))
+            entry = self._encoder().regions(pixels)
+            with self._lock:
+                self._store.add(key, entry)
+                self._images[key] = path
+
+    def _encoder(self) -> RegionEncoder:
+        """Return the model, which is loaded only when an image has to be looked at."""
+        from .region_encoder import RegionEncoder
+
+        with self._loading:
+            self._loaded = self._loaded or RegionEncoder(*self._model_arguments)
+        if self._digest not in ("", self._loaded.digest):
+            if summary := self._loaded.summary():
+                self._summaries.write(summary)
+            raise WeightsError("The model has changed since the index was opened. Open it again.")
+        return self._loaded

@@ -143,11 +143,19 @@ class DenseCaptioner(Captioner):
         return _postprocess(instances, image), attention[0]
 
     @torch.no_grad()
-    def index(self, image: Mapping[str, Any]) -> IndexedRegions:
-        """Return one input's regions in a form that can be searched without the image."""
+    def index(self, image: Mapping[str, Any], given: Instances | None = None) -> IndexedRegions:
+        """Return one input's regions in a form that can be searched without the image.
+
+        Args:
+            given: `pred_boxes` and `scores` in place of the model's own, as for `inference`.
+        """
         images, features = self.extract_features([image])
         heads = self.roi_heads
-        (instances,) = heads.detect(features, self.proposal_generator(images, features, None)[0])
+        if given is None:
+            proposals, _ = self.proposal_generator(images, features, None)
+            (instances,) = heads.detect(features, proposals)
+        else:
+            instances = _resized(given.to(self.device), images.image_sizes[0])
         regions = heads.regions_of(features, [instances], self._objects([image]))
         embedded = heads.caption_head.embed(regions) if regions.vectors is None else regions.vectors
         return IndexedRegions(
