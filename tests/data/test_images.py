@@ -57,6 +57,47 @@ def test_a_phones_photograph_is_read_and_turned_upright_once(tmp_path, ending):
         read_image(path.read_bytes()[:-30])
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "raw.tiff", "tiff_lzw.tiff"])
+def test_every_orientation_gives_the_same_upright_pixels_and_size(tmp_path, name, mode):
+    upright = np.kron(np.arange(0, 240, 40, np.uint8).reshape(2, 3), np.ones((8, 8), np.uint8))
+    turned = upright.T
+    stored = [upright, upright[:, ::-1], upright[::-1, ::-1], upright[::-1]]
+    stored += [turned, turned[::-1], turned[::-1, ::-1], turned[:, ::-1]]
+    for orientation, pixels in enumerate(stored, 1):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        options = {"exif": exif, "compression": name.partition(".")[0], "lossless": True}
+        Image.fromarray(pixels).convert(mode).save(tmp_path / name, **options)
+        assert images.read_size(tmp_path / name) == upright.shape
+        np.testing.assert_allclose(read_image(tmp_path / name)[..., 0].astype(int), upright, atol=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "warning"),
+    [
+        ("scan.tiff", {}, "has several pages, and only one page was read."),
+        ("loop.gif", {}, "has several frames, and only one frame was read."),
+        ("thumbnail.tiff", {"tiffinfo": {254: 1}}, None),
+        ("gain_map.mpo", {}, None),
+    ],
+)
+def test_a_file_of_several_pictures_says_that_one_was_read(
+    tmp_path, caplog, name, options, warning
+):
+    second = Image.new("RGB", RED.size)
+    second.encoderinfo = options
+    RED.copy().save(tmp_path / name, save_all=True, append_images=[second])
+    np.testing.assert_allclose(read_image(tmp_path / name)[0, 0].astype(int), (200, 0, 0), atol=3)
+    assert caplog.messages == ([f"{tmp_path / name} {warning}"] if warning else [])
+
+
+@pytest.mark.parametrize("start", [b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"])
+def test_jpeg_xl_is_refused_by_name(start):
+    with pytest.raises(DenseCapError, match="JPEG XL is not supported"):
+        read_image(start + bytes(50))
+
+
 def test_a_files_bytes_read_as_the_file_does(tmp_path):
     RED.save(tmp_path / "red.png")
     assert read_image((tmp_path / "red.png").read_bytes(), "BGR")[0, 0].tolist() == [0, 0, 200]

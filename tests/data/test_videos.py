@@ -3,11 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 
 from densecap_d2 import DenseCapError
+from densecap_d2.data import read_image
 from densecap_d2.data.media.videos import read_frames
 
 # Ten seconds at 10 frames a second. A frame's grey level is 20 times its time.
@@ -77,14 +77,27 @@ def test_a_truncated_video_gives_what_it_has_and_then_says_so(ffmpeg, ending):
         list(frames)
 
 
-def test_a_phones_sideways_video_is_turned_as_opencv_turns_it(ffmpeg):
-    sideways = ffmpeg(f"-f lavfi -i testsrc=s=64x32:d=1 {H264} sideways.mp4")
-    path = ffmpeg(f"-display_rotation 90 -i {sideways} -c copy phone.mov")
+@pytest.mark.parametrize("mirror", ["", "-display_hflip"])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_a_turned_or_mirrored_video_reads_as_ffmpeg_shows_it(ffmpeg, degrees, mirror):
+    stored = ffmpeg("-f lavfi -i testsrc=s=64x32:d=0.04 -c:v png stored.mov")
+    path = ffmpeg(f"-display_rotation {degrees} {mirror} -i {stored} -c copy phone.mov")
     (frame,) = read_frames(path, every=1)
-    assert frame.pixels.shape == (64, 32, 3)
-    assert (
-        np.abs(frame.pixels[:, :, ::-1] - cv2.VideoCapture(path).read()[1].astype(int)).mean() < 3
-    )
+    assert np.array_equal(frame.pixels, read_image(ffmpeg(f"-i {path} shown.png")))
+
+
+def test_an_anamorphic_video_is_stretched_before_it_is_turned(ffmpeg):
+    path = ffmpeg(f"-f lavfi -i testsrc=s=32x48:d=0.04 -vf setsar=2 {H264} wide.mp4")
+    assert next(read_frames(path, every=1)).pixels.shape == (48, 64, 3)
+    path = ffmpeg(f"-display_rotation 90 -i {path} -c copy turned.mp4")
+    assert next(read_frames(path, every=1)).pixels.shape == (64, 48, 3)
+
+
+@pytest.mark.parametrize("name", ["pq.mkv", "hlg.mkv"])
+def test_an_hdr_video_has_the_colours_that_it_was_made_from(real_data, name):
+    (frame, *_) = read_frames(str(real_data(f"../faults/misread/video/{name}")), every=1)
+    stripes = [(220, 30, 30), (30, 200, 30), (30, 30, 220), (243, 243, 243)]
+    np.testing.assert_allclose(frame.pixels[16, 16::32].astype(int), stripes, atol=8)
 
 
 def test_a_file_with_no_picture_is_named(ffmpeg, tmp_path):

@@ -33,6 +33,7 @@ IMAGE_ENDINGS = (
     ".heic",
     ".heif",
     ".hif",
+    ".jxl",
     ".ppm",
     ".pgm",
 )

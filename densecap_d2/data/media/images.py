@@ -2,18 +2,30 @@
 
 import importlib
 import io
+import logging
+import re
 import threading
 from contextlib import suppress
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 
 from ...errors import InputError
 from ...storage.files import StrPath
+from .colours import CodePoints, from_code_points, from_profile
+
+logger = logging.getLogger(__name__)
 
 MAX_PIXELS = 250_000_000
+_JPEG_XL_STARTS = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
+# Pillow passes over AVIF's "colr" box and PNG's "cICP" chunk. An AVIF's first is its main image's.
+_CODE_POINTS = {
+    "AVIF": re.compile(rb"colr(?:nclx\0(.)\0(.)|prof|rICC)", re.DOTALL),
+    "PNG": re.compile(rb"\0\0\0\x04cICP(.)(.)|IDAT", re.DOTALL),
+}
+_HEADER_BYTES = 2**16
 _PILLOW_LIMIT_LOCK = threading.Lock()
 
 
@@ -30,7 +42,7 @@ class ImageError(InputError):
 
 
 def read_image(path: StrPath | bytes, channel_order: str = "RGB") -> NDArray[np.uint8]:
-    """Read an image as a viewer shows it: upright, 8 bits a channel, white behind transparency.
+    """Read an image as a viewer shows it: upright, in 8-bit sRGB, with white behind transparency.
 
     Several threads may call it at once, and they decode in parallel.
 
@@ -41,7 +53,7 @@ def read_image(path: StrPath | bytes, channel_order: str = "RGB") -> NDArray[np.
     Returns:
         (height, width, 3)
     """
-    name = "the image's bytes" if isinstance(path, bytes) else path
+    name = _name_of(path)
     _register_phone_formats()
     try:
         try:
@@ -52,6 +64,8 @@ def read_image(path: StrPath | bytes, channel_order: str = "RGB") -> NDArray[np.
         raise ImageError(f"{name}: the image does not exist.", "missing_image") from None
     except UnidentifiedImageError:
         raise ImageError(f"{name}: the file is empty or not an image.") from None
+    except MemoryError:
+        raise ImageError(f"{name}: the image does not fit in memory.", "oversized_image") from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         problem = f"{name}: the image has more than {MAX_PIXELS:,} pixels, the limit."
         raise ImageError(problem, "oversized_image") from None
@@ -66,7 +80,12 @@ def read_size(path: StrPath) -> tuple[int, int]:
     _register_phone_formats()
     with suppress(Exception), Image.open(path) as image:  # `read_image` names any fault.
         is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.width, image.height) if is_turned else (image.height, image.width)
+        width, height = image.size
+        if isinstance(image, TiffImagePlugin.TiffImageFile):  # Its `size` may be turned already.
+            width, height = (
+                image.tag_v2[tag] for tag in (ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength)
+            )
+        return (width, height) if is_turned else (height, width)
     height, width, _ = read_image(path).shape
     return height, width
 
@@ -79,7 +98,9 @@ def in_order(rgb: NDArray[np.uint8], channel_order: str) -> NDArray[np.uint8]:
 
 
 def to_pixels(image: Image.Image) -> NDArray[np.uint8]:
-    """Return a PIL image of any mode as upright RGB pixels, in the shape (height, width, 3)."""
+    """Return a PIL image of any mode as upright sRGB pixels, in the shape (height, width, 3)."""
+    space, profile = _code_points(image), image.info.get("icc_profile")
+    is_grey = Image.getmodebase(image.mode) == "L"
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # An upright image needs no copy.
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # `convert` would clip these to white, or to black.
@@ -89,7 +110,30 @@ def to_pixels(image: Image.Image) -> NDArray[np.uint8]:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    if profile and not space.is_hdr:  # An HDR file's profile is only for viewers that lack HDR.
+        mode = "L" if is_grey else "CMYK" if image.mode == "CMYK" else "RGB"
+        return np.asarray(_in_mode(from_profile(_in_mode(image, mode), bytes(profile)), "RGB"))
+    pixels = np.asarray(_in_mode(image, "RGB"))
+    return from_code_points(pixels, space) if space.needs_converting else pixels
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)  # `convert` would make a copy.
+
+
+def _code_points(image: Image.Image) -> CodePoints:
+    """Return the colour space that a HEIC, AVIF or PNG file states by numbers, if it does."""
+    if stated := image.info.get("nclx_profile"):
+        return CodePoints(stated["color_primaries"], stated["transfer_characteristics"])
+    if (pattern := _CODE_POINTS.get(image.format or "")) and (file := getattr(image, "fp", None)):
+        file.seek(0)  # Pillow seeks for itself before it decodes.
+        if (found := pattern.search(file.read(_HEADER_BYTES))) and found[1]:
+            return CodePoints(*map(ord, found.groups()))
+    return CodePoints()
+
+
+def _name_of(path: StrPath | bytes) -> StrPath:
+    return "the image's bytes" if isinstance(path, bytes) else path
 
 
 @cache
@@ -100,10 +144,35 @@ def _register_phone_formats() -> None:
 
 
 def _decode(path: StrPath | bytes) -> NDArray[np.uint8]:
-    with Image.open(io.BytesIO(path) if isinstance(path, bytes) else path) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        return to_pixels(image)
+    source = io.BytesIO(path) if isinstance(path, bytes) else io.FileIO(path)
+    with io.BufferedReader(source) as file:
+        if file.peek().startswith(_JPEG_XL_STARTS):
+            raise ValueError("JPEG XL is not supported; save it as JPEG or PNG")
+        with Image.open(file) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            pixels = to_pixels(image)
+            if _has_more_pictures(image):
+                part = "page" if image.format == "TIFF" else "frame"
+                logger.warning(
+                    "%s has several %ss, and only one %s was read.", _name_of(path), part, part
+                )
+    return pixels
+
+
+def _has_more_pictures(image: Image.Image) -> bool:
+    """Return whether a file has more pages or frames. Thumbnails, masks and gain maps are none."""
+    if image.format in ("MPO", "PSD"):
+        return False
+    with suppress(Exception):  # Damage after the first picture takes nothing from it.
+        if isinstance(image, TiffImagePlugin.TiffImageFile):
+            kinds = (
+                image.tag_v2.get(ExifTags.Base.NewSubfileType, 0)
+                for _ in ImageSequence.Iterator(image)
+            )
+            return sum(not kind & 0b101 for kind in kinds) > 1  # The bits of a thumbnail and a mask
+        return bool(getattr(image, "is_animated", False))
+    return True
 
 
 def _decode_beyond_pillows_limit(path: StrPath | bytes) -> NDArray[np.uint8]:

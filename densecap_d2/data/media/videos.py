@@ -11,7 +11,8 @@ import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from .images import ImageError, read_image
+from .colours import CodePoints, from_code_points
+from .images import MAX_PIXELS, ImageError, read_image
 
 _ENDINGS = (
     ".mp4",
@@ -46,7 +47,7 @@ def is_video(path: str) -> bool:
 
 
 def read_frames(path: str, *, every: float, skip: Container[int | None] = ()) -> Iterator[Frame]:
-    """Yield an image, or the first frame in each `every` seconds of a video, upright and as RGB.
+    """Yield an image, or the first frame in each `every` seconds of a video, as a player shows it.
 
     Args:
         skip: the numbers of frames to leave out. An image's number is None.
@@ -61,15 +62,50 @@ def read_frames(path: str, *, every: float, skip: Container[int | None] = ()) ->
     try:
         # Given the name, FFmpeg could take it for an address.
         with open(path, "rb") as file, av.open(file, "r") as container:
-            for number, time, frame in _at_intervals(_decode(path, container), every):
+            video = container.streams.best("video")
+            if not isinstance(video, av.VideoStream):
+                raise ImageError(f"{path}: the file holds no picture.")
+            for number, time, frame in _at_intervals(_decode(path, container, video), every):
+                if not number:
+                    matrix = _display_matrix(frame)
                 if number not in skip:
-                    upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                    yield Frame(np.ascontiguousarray(upright, np.uint8), number, time)
+                    pixels = _to_pixels(path, frame, float(video.sample_aspect_ratio or 1))
+                    yield Frame(_upright(pixels, matrix), number, time)
     except FileNotFoundError:
         raise ImageError(f"{path}: the video does not exist.", "missing_image") from None
+    except MemoryError:
+        raise ImageError(f"{path}: a frame does not fit in memory.", "oversized_image") from None
     except (av.FFmpegError, OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", error)
         raise ImageError(f"{path}: the video cannot be read ({cause}).") from None
+
+
+def _to_pixels(path: str, frame: av.VideoFrame, pixel_aspect: float) -> NDArray[np.uint8]:
+    """Return a frame in sRGB, with square pixels."""
+    width, height = max(round(frame.width * pixel_aspect), 1), frame.height
+    if width * height > MAX_PIXELS:
+        problem = f"{path}: a frame has more than {MAX_PIXELS:,} pixels, the limit."
+        raise ImageError(problem, "oversized_image")
+    space = CodePoints(frame.color_primaries, frame.color_trc)
+    if space.needs_converting:
+        deep = frame.to_ndarray(width=width, height=height, format="rgb48le")
+        return from_code_points(np.asarray(deep, np.uint16), space)
+    return np.asarray(frame.to_ndarray(width=width, height=height, format="rgb24"), np.uint8)
+
+
+def _display_matrix(frame: av.VideoFrame) -> NDArray[np.int32]:
+    """Return the matrix (2, 2) that takes a stored pixel's row vector (x, y) to the shown one's."""
+    if (stated := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return np.eye(2, dtype=np.int32)
+    return np.frombuffer(bytes(stated), np.int32).reshape(3, 3)[:2, :2]
+
+
+def _upright(pixels: NDArray[np.uint8], matrix: NDArray[np.int32]) -> NDArray[np.uint8]:
+    """Turn pixels by the display matrix's nearest quarter turn, and mirror them if it does."""
+    if abs(matrix[0, 1]) > abs(matrix[0, 0]):
+        pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
+    across, down = (-1 if factor < 0 else 1 for factor in matrix.diagonal())
+    return np.ascontiguousarray(pixels[::down, ::across])
 
 
 def _at_intervals(
@@ -85,11 +121,10 @@ def _at_intervals(
             yield number, time, frame
 
 
-def _decode(path: str, container: InputContainer) -> Iterator[tuple[int, float, av.VideoFrame]]:
+def _decode(
+    path: str, container: InputContainer, video: av.VideoStream
+) -> Iterator[tuple[int, float, av.VideoFrame]]:
     """Yield every frame with its number and time, and then check that the file was whole."""
-    video = container.streams.best("video")
-    if not isinstance(video, av.VideoStream):
-        raise ImageError(f"{path}: the file holds no picture.")
     video.codec_context.thread_type = "AUTO"
     start = max(container.start_time or 0, 0) / av.time_base
     rate = float(video.guessed_rate or _USUAL_FRAME_RATE)
