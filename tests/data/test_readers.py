@@ -75,6 +75,16 @@ def test_a_download_that_was_cut_short_is_refused(tmp_path, either_parser):
         read_annotations(tmp_path / "regions.json")
 
 
+@pytest.mark.parametrize("depth", [990, 9_000, 10**6])
+@pytest.mark.parametrize("reader", [read_annotations, read_predictions])
+def test_deep_nesting_is_refused_with_the_files_name(tmp_path, reader, depth, monkeypatch):
+    monkeypatch.setattr(json_file, "_MAX_WHOLE_BYTES", 10**6)  # The deepest is streamed.
+    nest = "[" * depth + "]" * depth
+    (tmp_path / "deep.json").write_text(f'[{{"image_id": 1, "caption": "a", "where": {nest}}}, 1]')
+    with pytest.raises(DenseCapError, match=r"deep\.json"):
+        reader(tmp_path / "deep.json")
+
+
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
     lambda inner: (

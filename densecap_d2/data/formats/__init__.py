@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...errors import InputError
 from .builder import ReadOptions, TableBuilder
-from .fields import FieldError, ids_of_files
+from .fields import TOO_DEEP, FieldError, ids_of_files
 from .label_file import LabelFile
 from .readers import ONE_FILE_AN_IMAGE, PLAIN, reader_of
 from .table import AnnotationTable
@@ -44,12 +44,10 @@ def read_boxes(path: Path) -> AnnotationTable:
 
 def _read(path: Path, options: ReadOptions) -> AnnotationTable:
     builder = TableBuilder(options)
-    if path.is_dir():
-        name = _read_folder(path, builder)
-    else:
-        reader = reader_of(file := LabelFile(path))
-        reader.read(file, builder)
-        name = reader.NAME
+    try:
+        name = _read_folder(path, builder) if path.is_dir() else _read_file(path, builder)
+    except RecursionError:
+        raise InputError(f"{path}: {TOO_DEEP}") from None
     if options.box_format and name not in [reader.NAME for reader in PLAIN]:
         raise InputError(f"{path} is {name}, whose boxes have one form. Leave out --box-format.")
     try:
@@ -57,6 +55,12 @@ def _read(path: Path, options: ReadOptions) -> AnnotationTable:
     except FieldError as error:
         raise error.at(str(path)) from None
     return table if table.images_to_measure() else table.in_pixels(table.sizes)
+
+
+def _read_file(path: Path, builder: TableBuilder) -> str:
+    reader = reader_of(file := LabelFile(path))
+    reader.read(file, builder)
+    return reader.NAME
 
 
 def _read_folder(path: Path, builder: TableBuilder) -> str:

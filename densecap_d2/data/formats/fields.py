@@ -37,6 +37,7 @@ IMAGE_ENDINGS = (
     ".ppm",
     ".pgm",
 )
+TOO_DEEP = "the JSON is nested too deeply to be read."
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
 _BOX_HINT = "Boxes are x, y, width, height in pixels."
 
@@ -64,6 +65,8 @@ def parse_each(records: Iterable[tuple[str, Any]], parse: Callable[[Any], Parsed
             parsed.append(parse(item))
         except FieldError as error:
             raise error.at(place) from None
+        except RecursionError:
+            raise InputError(f"{place}: {TOO_DEEP}") from None
     return parsed
 
 

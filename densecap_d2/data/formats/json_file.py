@@ -1,25 +1,20 @@
 """Reads JSON and JSON Lines of any size, one record at a time."""
 
 import json
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import ijson
-import numpy as np
 
 from ...errors import InputError
+from .fields import TOO_DEEP
 from .text_file import first_characters, open_text, open_utf8, read_text
 
-MAX_JSON_DEPTH = 100
 # Parsed whole, a file takes about six times its size in memory. Larger ones are streamed.
 _MAX_WHOLE_BYTES = 32 * 2**20
 _MAX_LINE_CHARACTERS = 16 * 2**20
-_CHUNK_BYTES = 2**20
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}\n'))
 
 
 class JsonFile:
@@ -34,7 +29,6 @@ class JsonFile:
         start = first_characters(path)[0]
         if start not in "[{":
             raise InputError(f"{path}, line 1: this is not JSON, which begins with [ or {{.")
-        _check_depth(path)
         self._is_lines = start == "{" and self._first_line_is_a_record()
         self.is_list = start == "[" or self._is_lines
         self._is_streamed = path.stat().st_size > _MAX_WHOLE_BYTES
@@ -66,6 +60,10 @@ class JsonFile:
         for count, record in enumerate(records, 1):
             yield f"{self.path}, {noun} {count}", record
 
+    def value(self, key: str) -> Any:
+        """Return what the file's object holds under `key`, or None."""
+        return next(self._stream(key), None) if self._is_streamed else self.whole.get(key)
+
     def texts_by_key(self) -> dict[str, list[str]]:
         """Return the file's object if it holds only lists of texts, such as captions by id."""
         return self.whole if not self.is_list and _holds_only_texts(self.whole) else {}
@@ -75,7 +73,7 @@ class JsonFile:
             lines = iter(lambda: stream.readline(_MAX_LINE_CHARACTERS), "")
             try:
                 first = json.loads(next(line for line in lines if line.strip()))
-            except ValueError:
+            except (RecursionError, ValueError):
                 return False
         # A file's one object has only lists and objects in it, or says that it has "images".
         return "images" not in first and any(
@@ -88,10 +86,19 @@ class JsonFile:
         except json.JSONDecodeError as error:
             place = f"{self.path}, line {first_line - 1 + error.lineno}, column {error.colno}"
             raise InputError(f"{place}: this is not valid JSON ({error.msg}).") from None
+        except RecursionError:
+            raise InputError(f"{self.path}: {TOO_DEEP}") from None
         except ValueError as error:  # An integer has thousands of digits.
             raise InputError(f"{self.path}: {error}.") from None
 
     def _stream(self, prefix: str) -> Iterator[Any]:
+        with open_text(self.path) as text:  # ijson has no limit on nesting, so json tries first.
+            try:
+                json.loads(text.read(2**20))
+            except RecursionError:
+                raise InputError(f"{self.path}: {TOO_DEEP}") from None
+            except ValueError:
+                pass
         count = 0
         with open_utf8(self.path) as stream:
             try:
@@ -107,23 +114,3 @@ def _holds_only_texts(value: Any) -> bool:
     return isinstance(value, dict) and all(
         isinstance(texts, list) and texts and isinstance(texts[0], str) for texts in value.values()
     )
-
-
-def _check_depth(path: Path) -> None:
-    """Count the brackets outside strings, before a parser recurses into them."""
-    depth, in_string, line, carried = 0, 0, 1, b""
-    with open_utf8(path) as stream:
-        while chunk := stream.read(_CHUNK_BYTES):
-            chunk = _ESCAPE.sub(b"", carried + chunk)
-            carried = b"\\" if chunk.endswith(b"\\") else b""
-            marks = np.frombuffer(chunk.translate(None, _NOT_STRUCTURE) + b" ", np.uint8)
-            quoted = np.bitwise_xor.accumulate(marks == ord('"')) ^ bool(in_string)
-            opens, closes = ((marks == a) | (marks == b) for a, b in (b"[{", b"]}"))
-            depths = depth + ((opens.view(np.int8) - closes.view(np.int8)) * ~quoted).cumsum()
-            if depths.max() > MAX_JSON_DEPTH:
-                line += int((marks[: (depths > MAX_JSON_DEPTH).argmax()] == ord("\n")).sum())
-                raise InputError(
-                    f"{path}, line {line}: the JSON is nested more than {MAX_JSON_DEPTH} deep, "
-                    "the limit."
-                )
-            depth, in_string, line = int(depths[-1]), quoted[-1], line + chunk.count(b"\n")

@@ -1,29 +1,32 @@
 """Opens text files in the encodings that editors and spreadsheets save."""
 
+import codecs
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, BinaryIO, TextIO
+from typing import Any, TextIO
 
 import chardet
 
 from ...errors import InputError, MissingFileError
 from ...storage.files import stamp
+from .fields import shown
 
 logger = logging.getLogger(__name__)
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _LEGACY = {"cp1252": "Windows-1252", "cp1251": "Windows-1251", "gb18030": "GBK"}
 _ARCHIVES = (b"PK\3\4", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
-# A run of letters, digits and spaces. No character of the encodings above is cut by its ends.
-_PHRASE = re.compile(rb"[ 0-9@-\xff]+")
-# In a short file, chardet would take a few lone accents for Cyrillic or Chinese.
+# A line ends at punctuation here, since JSON may be all on one. No letter is cut by that.
+_LINE = re.compile(rb"[ 0-9@-\xff]+.?", re.DOTALL)
+# chardet takes the lone accents of "la città è bella" for Cyrillic.
 _NON_LATIN_WORD = re.compile(rb"[\x80-\xff]{3}|(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z])")
-_PHRASES_EXAMINED = 1000
+_XML_DECLARATION = re.compile(rb"\s*<\?xml[^>]*encoding=[\"'](?!utf)([-\w]+)", re.IGNORECASE)
 
 
 def read_text(path: Path) -> str:
@@ -74,39 +77,25 @@ def _encoding_of(path: Path, *_stamp: int) -> str:
         if start.startswith(_ARCHIVES):
             raise InputError(f"{path} is an archive or a workbook. Unpack it, or save it as CSV.")
         stream.seek(0)
-        phrases = [start] if b"\0" in start[:64] else _non_ascii_phrases(stream)
-    sample = b" ".join(phrases)
+        blocks = (block for block in iter(lambda: stream.read(2**18), b"") if not block.isascii())
+        # Only these lines show the encoding. Names and numbers would drown them.
+        found = (line for block in blocks for line in _LINE.findall(block) if not line.isascii())
+        lines = [start] if b"\0" in start[:64] else list(islice(found, 1000))
+    sample = b"".join(lines)
     known = [*_UNICODE, *(_LEGACY if _NON_LATIN_WORD.search(sample) else ["cp1252"])]
     guess = chardet.detect(sample, include_encodings=known, compat_names=False)
-    encoding = guess["encoding"] or "utf-8"
-    if encoding in _LEGACY:
-        _require_one_encoding(path, phrases, encoding)
-        example = phrases[0].decode(encoding, "replace").strip()[:40]
-        message = '%s is read as %s: "%s". If that is garbled, save the file as UTF-8.'
-        logger.warning(message, path, _LEGACY[encoding], example)
-    return encoding
-
-
-def _non_ascii_phrases(stream: BinaryIO) -> list[bytes]:
-    """Return the only parts that show the encoding. Names and numbers would drown them."""
-    phrases: dict[bytes, None] = {}
-    while len(phrases) < _PHRASES_EXAMINED and (chunk := bytearray(stream.read(2**18))):
-        while not chunk[-2:].isascii() and (more := stream.read(64)):
-            chunk += more
-        if not chunk.isascii():
-            phrases |= {bytes(run): None for run in _PHRASE.findall(chunk) if not run.isascii()}
-    return list(phrases)
-
-
-def _require_one_encoding(path: Path, phrases: list[bytes], encoding: str) -> None:
-    """Refuse a file with UTF-8 in it, whose letters a legacy encoding would garble."""
-    utf8 = [phrase for phrase in phrases if phrase.decode(errors="ignore").encode() == phrase]
-    # A short Chinese word is often valid UTF-8 by chance.
-    if len(utf8) > (len(phrases) / 2 if encoding == "gb18030" else 0):
-        other = next((phrase for phrase in phrases if phrase not in utf8), b"")
-        with path.open("rb") as stream:
-            line = next(number for number, text in enumerate(stream, 1) if other in text)
+    if (encoding := guess["encoding"] or "utf-8") in _UNICODE:
+        return encoding
+    if declared := _XML_DECLARATION.match(start):
+        with suppress(LookupError):
+            return codecs.lookup(declared[1].decode()).name
+    utf8 = [line.decode() for line in lines if line.decode(errors="ignore").encode() == line]
+    if len(utf8) > (len(lines) / 2 if encoding == "gb18030" else 0):  # GBK can be so by chance.
         raise InputError(
-            f'{path}, line {line}: this is not UTF-8, but "{utf8[0].decode().strip()[:40]}" is. '
-            "The file mixes two encodings. Save all of it as UTF-8."
+            f"{path} mixes two encodings: {shown(utf8[0][:-1].strip())} is UTF-8, and other text "
+            "is not. Save all of it as UTF-8."
         )
+    message = "%s is read as %s: %s. If that is garbled, save the file as UTF-8."
+    example = lines[0].decode(encoding, "replace")[:-1].strip()
+    logger.warning(message, path, _LEGACY[encoding], shown(example))
+    return encoding
