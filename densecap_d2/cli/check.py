@@ -42,6 +42,8 @@ def run(args: argparse.Namespace) -> int:
             remove_output(outdated, "check")
     else:
         totals = survey(records, max_words)
+    if isinstance(records, AnnotationTable):
+        totals.skipped.update(records.origin.skipped)
     skipped = dict(sorted(totals.skipped.items()))
     origin = _origin_lines(records)
     if args.json:

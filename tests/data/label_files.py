@@ -165,9 +165,8 @@ def pascal_voc(regions):
     def thing(box, text):
         x1, y1, x2, y2 = corners(*box)
         place = f"<xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax>"
-        part = f"<part><name>head</name><bndbox>{place}</bndbox></part>"
         about = f"<name>{escape(text)}</name><pose>Left</pose>"
-        return f"<object>{about}{part}<bndbox>{place}</bndbox></object>"
+        return f"<object>{about}<bndbox>{place}</bndbox></object>"
 
     return {
         f"Annotations/{name[:-4]}.xml": f"<annotation><filename>{name[:-4]}</filename>"
@@ -314,17 +313,91 @@ def grit(regions):
     )
 
 
-RESULTS = [densecap, densecap_pytorch, grit, florence2_output]
+def centred(x, y, width, height):
+    return [x + width / 2, y + height / 2, width, height]
+
+
+def classes(regions):
+    return sorted({text for _, _, text in each(regions)})
+
+
+def yolo(regions):
+    def line(name, box, text):
+        numbers = [classes(regions).index(text), *fractions(name, centred(*box))]
+        return " ".join(map(str, numbers)) + "\n"
+
+    texts = {n: "".join(line(n, *pair) for pair in pairs) for n, pairs in regions.items()}
+    labels = {f"labels/{name[:-4]}.txt": text for name, text in texts.items()}
+    return labels | {"classes.txt": "\n".join(classes(regions))}
+
+
+class WithNames(dict):
+    """Texts by file name, of which the first holds the labels and the others class names."""
+
+
+def yolo_keras(regions):
+    def region(box, text):
+        return ",".join(map(str, [*corners(*box), classes(regions).index(text)]))
+
+    rows = [[f"/content/{name}", *(region(*p) for p in pairs)] for name, pairs in regions.items()]
+    content = "\n".join(map(" ".join, rows))
+    return WithNames({"_annotations.txt": content, "_classes.txt": "\n".join(classes(regions))})
+
+
+def open_images(regions):
+    ids = {text: f"/m/0{number}k" for number, text in enumerate(classes(regions))}
+    rows = [["ImageID", "LabelName", "XMin", "XMax", "YMin", "YMax", "IsGroupOf"]]
+    for name, box, text in each(regions):
+        x1, y1, x2, y2 = fractions(name, corners(*box))
+        rows.append([name[:-4], ids[text], x1, x2, y1, y2, 0])
+    names = table([("LabelName", "DisplayName"), *((key, text) for text, key in ids.items())])
+    return WithNames({"boxes.csv": table(rows), "oidv7-class-descriptions-boxable.csv": names})
+
+
+def createml(regions):
+    def region(box, text):
+        place = dict(zip(("x", "y", "width", "height"), centred(*box), strict=True))
+        return {"label": text, "coordinates": place}
+
+    return json.dumps(
+        [{"image": n, "annotations": [region(*p) for p in pairs]} for n, pairs in regions.items()]
+    )
+
+
+def hugging_face(regions):
+    return lines(
+        {"file_name": n, "objects": {"bbox": [b for b, _ in p], "categories": [t for _, t in p]}}
+        for n, p in regions.items()
+    )
+
+
+def azure(regions):
+    def region(box, text):
+        return {"text": text, "confidence": 0.5, "boundingBox": dict(zip("xywh", box, strict=True))}
+
+    return {
+        f"{name[:-4]}.json": json.dumps(
+            {
+                "captionResult": {"text": "a view", "confidence": 0.5},
+                "denseCaptionsResult": {"values": [region(*pair) for pair in pairs]},
+            }
+        )
+        for name, pairs in regions.items()
+    }
+
+
+RESULTS = [densecap, densecap_pytorch, grit, florence2_output, azure]
 WRITERS = [
     *(label_studio, label_studio_min, label_studio_csv, cvat, labelme, via_project, via_csv),
     *(pascal_voc, makesense, makesense_with_header, class_csv, coco_instances, florence2),
     *(florence2_descriptions, paligemma, odvg, refcoco, phrase_localization, *RESULTS),
+    *(yolo, yolo_keras, open_images, createml, hugging_face),
 ]
 
 
 def save(path, content, encoding="utf-8"):
-    """Write a text as one file, or a dict of texts as a folder."""
+    """Write a text as one file, or a dict of texts as a folder. Return what a user names."""
     for name, text in content.items() if isinstance(content, dict) else [("", content)]:
         (path / name).parent.mkdir(parents=True, exist_ok=True)
         (path / name).write_bytes(text.encode(encoding))
-    return path
+    return path / next(iter(content)) if isinstance(content, WithNames) else path

@@ -173,7 +173,12 @@ def test_a_task_that_nobody_labelled_is_no_image_without_regions(tmp_path, caplo
     table = read_annotations(save(tmp_path / "labels", json.dumps(tasks)))
     assert table.file_names == ["a.jpg", "empty.jpg"]
     assert [table.phrases(0), table.phrases(1)] == [["one", "two"], []]
-    assert "1 tasks are not labelled" in caplog.text
+    assert table.origin.skipped == {
+        "unlabelled_image": 1,
+        "not_submitted": 1,
+        "text_without_box": 1,
+    }
+    assert "skipped as unlabelled_image: 1" in caplog.text
 
 
 def test_uploads_are_found_under_their_old_or_their_hashed_names(photos, tmp_path):
@@ -227,7 +232,7 @@ VOC = files.pascal_voc(REGIONS)["Annotations/quay.xml"]
         ('<annotations><track id="0"/></annotations>', 'Export "CVAT for images"'),
         (one(prefix="<OD>", suffix="dog<loc_1><loc_2><loc_3>"), "line 1: .* not four tokens"),
         (one(prefix="<OD>", suffix="<loc_1><loc_2><loc_3><loc_4>dog"), '"dog" is not followed'),
-        ({"a.xml": VOC, "b.xml": VOC}, 'b.xml: an earlier file labels "quay.jpg" too'),
+        ({"a.xml": VOC, "b.xml": VOC}, 'b.xml: an earlier file or entry labels "quay.jpg" too'),
         ({"coco.json": files.coco_instances(REGIONS)}, "name it, such as .*coco.json"),
         (
             files.label_studio_csv(REGIONS).replace("}]", "", 1),
@@ -298,14 +303,13 @@ def test_a_damaged_cell_of_label_studios_shapes_is_refused(tmp_path):
         read_annotations(save(tmp_path / "labels", damaged))
 
 
-def test_label_studios_texts_without_a_box_are_left_out_with_a_warning(tmp_path, caplog):
+def test_label_studios_texts_without_a_box_are_counted_in_a_warning(tmp_path, caplog):
     rows = json.loads(files.label_studio_min(REGIONS))
     read_annotations(save(tmp_path / "whole", json.dumps(rows)))
-    assert "no box" not in caplog.text
+    assert not caplog.text
     rows[0] = {key: value for key, value in rows[0].items() if "original_width" not in str(value)}
     assert read_annotations(save(tmp_path / "labels", json.dumps(rows))).phrases(0) == []
-    assert "1 tasks have a text with no box" in caplog.text
-    assert "labels, task 1" in caplog.text
+    assert "labels: skipped as text_without_box: 2" in caplog.text
 
 
 def test_an_error_shows_a_line_break_or_a_colour_code_without_obeying_it(tmp_path):

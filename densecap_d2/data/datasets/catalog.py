@@ -3,11 +3,13 @@
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ...errors import InputError, MissingFileError
@@ -92,6 +94,8 @@ def _load_table(path: Path, split: str, image_root: str, *, open_images: bool) -
     table = with_images(read_annotations(path, split), path, image_root)
     if open_images:
         table = with_pixel_boxes(table, path, strict=False)
+    elif table.origin.raw_sizes:  # Only the images can say which of these are turned.
+        table = replace(table, sizes=np.zeros_like(table.sizes))
     if table.has_boxes and table.origin.units == "pixels":
         sample = table[:: -(-len(table) // _IMAGES_EXAMINED)]
         sizes = measured_sizes(sample, range(len(sample))) if open_images else sample.sizes

@@ -15,8 +15,10 @@ from ..formats.export import label_studio_config, label_studio_task, plain_recor
 from ..formats.predictions import write_predictions
 from ..formats.readers import PLAIN
 from ..formats.table import AnnotationTable
+from ..media.images import ImageError
 from .box_fit import find_misfit
-from .image_files import measured_sizes, with_images, with_pixel_boxes
+from .image_files import actual_sizes, measured_sizes, with_images, with_pixel_boxes
+from .usable import require_stated_size
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +33,13 @@ def read_for_certain(
     """
     table = read_annotations(path, text=text, box_format=box_format)
     table = with_pixel_boxes(with_images(table, path, image_root), path, strict=True)
-    if table.has_boxes and (misfit := find_misfit(table, measured_sizes(table, range(len(table))))):
+    sizes = actual_sizes(table) if table.has_boxes else table.sizes
+    for row in np.flatnonzero(sizes.all(1) & table.sizes.all(1) & (sizes != table.sizes).any(1)):
+        try:
+            require_stated_size(table[int(row)], *sizes[row].tolist())
+        except ImageError as error:
+            logger.warning("%s", error)
+    if misfit := find_misfit(table, np.where(table.sizes, table.sizes, sizes)):
         is_open = not box_format and table.origin.format_name in [each.NAME for each in PLAIN]
         if misfit.is_corners and is_open:
             raise InputError(

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from ...errors import InputError
 from ...storage.files import require
+from ..formats.fields import looks_like_image
+from ..formats.folders import folder_of
 from ..formats.table import AnnotationTable
 from ..media.images import ImageError, read_size
 from ..media.sources import find_sources
@@ -26,10 +28,15 @@ def with_images(table: AnnotationTable, path: Path, image_root: str = "") -> Ann
     Args:
         image_root: the images' folder. By default one of the usual places near the file.
     """
-    if not image_root:
-        return replace(table, image_root=str(_usual_folder(table, path)))
-    root = require(Path(image_root), f"It should hold the images of {path}.")
+    if image_root:
+        root = require(Path(image_root), f"It should hold the images of {path}.")
+    else:
+        root = _usual_folder(table, path)
     table = replace(table, image_root=str(root))
+    # The folder that a file merely lies in may be a home folder, and is not searched.
+    holds_both = root == folder_of(path) and any(looks_like_image(p.name) for p in root.rglob("*"))
+    if not (image_root or "images" in root.parts[-2:] or holds_both):
+        return table
     exist = (os.path.exists(root / name) and "../" not in name for name in table.file_names)
     if all(exist) if table.origin.foreign_paths or not table.origin.has_names else any(exist):
         return table
@@ -52,12 +59,21 @@ def measured_sizes(table: AnnotationTable, rows: Iterable[int]) -> NDArray[np.in
     return sizes
 
 
+def actual_sizes(table: AnnotationTable) -> NDArray[np.int64]:
+    """Return the size of each image that exists, whatever the table states, and otherwise 0."""
+    return measured_sizes(replace(table, sizes=np.zeros_like(table.sizes)), range(len(table)))
+
+
 def with_pixel_boxes(table: AnnotationTable, path: Path, *, strict: bool) -> AnnotationTable:
-    """Return the table with boxes in pixels, for a format that gives them relative to the image.
+    """Return the table with its boxes and sizes in the pixels of the upright images.
 
     Args:
         strict: refuse if any image's size is unknown. Otherwise, only if all are.
     """
+    if table.origin.raw_sizes:
+        actual = actual_sizes(table)
+        is_turned = (actual == table.sizes[:, ::-1]).all(1, keepdims=True)
+        table = replace(table, sizes=np.where(is_turned, actual, table.sizes))
     rows = table.images_to_measure()
     sizes = measured_sizes(table, rows)
     if unknown := [row for row in rows if not sizes[row].all()]:
@@ -75,8 +91,12 @@ def with_pixel_boxes(table: AnnotationTable, path: Path, *, strict: bool) -> Ann
 def _usual_folder(table: AnnotationTable, path: Path) -> Path:
     folder = path if path.is_dir() else path.parent
     above = folder.absolute().parent
+    # YOLO keeps the images of "labels/train" in "images/train".
+    beside = [above / "images"] if folder.absolute().name == "labels" else []
+    beside += [above.parent / "images" / folder.absolute().name] if above.name == "labels" else []
     usual = [
         folder / "images",
+        *beside,
         folder,
         folder / "JPEGImages",
         above / "JPEGImages",
@@ -84,4 +104,4 @@ def _usual_folder(table: AnnotationTable, path: Path) -> Path:
     ]
     # `densecap predict` names its inputs from the working folder.
     places = (place for place in [*usual, Path()] if os.path.exists(place / table.file_names[0]))
-    return next(places, folder)
+    return next(places, next(filter(Path.is_dir, [folder / "images", *beside]), folder))

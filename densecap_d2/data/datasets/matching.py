@@ -19,7 +19,7 @@ from ..media.images import ImageError
 from ..media.sources import Source
 from .box_fit import find_misfit
 from .catalog import load_dataset
-from .image_files import measured_sizes, with_pixel_boxes
+from .image_files import actual_sizes, measured_sizes, with_pixel_boxes
 from .names import match_files, match_ids
 from .usable import box_faults, describe, require_stated_size
 
@@ -131,7 +131,7 @@ def _in_true_pixels(
 
 
 def _warn_of_faults(table: AnnotationTable, path: Path) -> None:
-    sizes = measured_sizes(replace(table, sizes=np.zeros_like(table.sizes)), range(len(table)))
+    sizes = actual_sizes(table)
     faults, first = Counter[str](), ""
     for record, (height, width) in zip(table, sizes.tolist(), strict=True):
         if height:  # An image that cannot be opened is reported when its turn comes.

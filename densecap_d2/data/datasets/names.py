@@ -9,7 +9,7 @@ from unicodedata import normalize
 
 from ...errors import InputError
 from ..formats.fields import ImageId, image_id, looks_like_image
-from ..formats.readers.label_studio import UPLOAD_HASH
+from ..formats.readers.label_studio import as_uploaded
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
@@ -29,7 +29,7 @@ def match_files(names: Sequence[str], paths: Sequence[str], *, foreign: bool) ->
             holds for absolute names.
     """
     wanted, files = list(map(_parts, names)), [_parts(os.path.abspath(path)) for path in paths]
-    keys: list[Key] = [str, _as_uploaded, _stem] if foreign else [str, _stem]
+    keys: list[Key] = [str, as_uploaded, _stem] if foreign else [str, _stem]
     is_elsewhere = foreign or all(map(_ABSOLUTE.match, names))
     shared = len(os.path.commonprefix([parts[:-1] for parts in wanted])) if is_elsewhere else 0
     for dropped in range(shared + 1):
@@ -112,8 +112,3 @@ def _parts(name: str) -> Parts:
 def _stem(name: str) -> Hashable:
     stem = PurePosixPath(name).stem if looks_like_image(name) else name
     return image_id(stem) if stem.strip() else name
-
-
-def _as_uploaded(name: str) -> str:
-    """Return a name as Label Studio stores an upload, less the hash that it puts in front."""
-    return re.sub(r"[^-\w.]", "", UPLOAD_HASH.sub("", name).replace(" ", "_"))

@@ -6,8 +6,9 @@ from pathlib import Path
 from ...errors import InputError
 from .builder import ReadOptions, TableBuilder
 from .fields import TOO_DEEP, FieldError, ids_of_files
+from .folders import folder_of, read_folder
 from .label_file import LabelFile
-from .readers import ONE_FILE_AN_IMAGE, PLAIN, reader_of
+from .readers import PLAIN, reader_of
 from .table import AnnotationTable
 from .table_cache import cached_table
 from .text_file import read_text
@@ -20,7 +21,8 @@ def read_annotations(
 ) -> AnnotationTable:
     """Read regions or whole-image captions in one of the formats of docs/data.md.
 
-    Nothing is left out here. Training skips what it cannot use, and scoring counts everything.
+    `origin.skipped` counts what the file holds besides, and a warning says so. Odd boxes and
+    captions are kept: training skips what it cannot use, and scoring counts everything.
     The boxes are in pixels unless `origin.units` says that they await their images' sizes.
 
     Args:
@@ -31,7 +33,7 @@ def read_annotations(
     if split and Path(split).is_file():
         return _listed_in(Path(split), read_annotations(path, text=text, box_format=box_format))
     options = ReadOptions(split, text, box_format)
-    return cached_table(path, options, lambda: _read(path, options))
+    return _with_warning(cached_table(path, options, lambda: _read(path, options)), path)
 
 
 def read_boxes(path: Path) -> AnnotationTable:
@@ -39,13 +41,24 @@ def read_boxes(path: Path) -> AnnotationTable:
     table = _read(path, ReadOptions(needs_captions=False))
     if not table.boxes.size:
         raise InputError(f"{path} has no box.")
+    return _with_warning(table, path)
+
+
+def _with_warning(table: AnnotationTable, path: Path) -> AnnotationTable:
+    for reason, count in table.origin.skipped.items():
+        logger.warning("%s: skipped as %s: %d.", path, reason, count)
     return table
 
 
 def _read(path: Path, options: ReadOptions) -> AnnotationTable:
     builder = TableBuilder(options)
     try:
-        name = _read_folder(path, builder) if path.is_dir() else _read_file(path, builder)
+        if folder := folder_of(path):
+            name = read_folder(folder, builder)
+        else:
+            reader = reader_of(file := LabelFile(path))
+            reader.read(file, builder)
+            name = reader.NAME
     except RecursionError:
         raise InputError(f"{path}: {TOO_DEEP}") from None
     if options.box_format and name not in [reader.NAME for reader in PLAIN]:
@@ -55,39 +68,6 @@ def _read(path: Path, options: ReadOptions) -> AnnotationTable:
     except FieldError as error:
         raise error.at(str(path)) from None
     return table if table.images_to_measure() else table.in_pixels(table.sizes)
-
-
-def _read_file(path: Path, builder: TableBuilder) -> str:
-    reader = reader_of(file := LabelFile(path))
-    reader.read(file, builder)
-    return reader.NAME
-
-
-def _read_folder(path: Path, builder: TableBuilder) -> str:
-    """Read every file that labels one image, at any depth, and return their format's name."""
-    root = path.absolute().parent if path.name == "Sentences" else path
-    root = root / "Annotations" if (root / "Annotations").is_dir() else root
-    name, others = "", []
-    for place in sorted(root.rglob("*")):
-        relative = place.relative_to(root)
-        is_hidden = any(part.startswith(".") for part in relative.parts)
-        if place.suffix.lower() not in (".json", ".xml") or is_hidden or place.is_dir():
-            continue
-        file = LabelFile(place, relative.parent.as_posix())
-        if reader := next((each for each in ONE_FILE_AN_IMAGE if each.recognises(file)), None):
-            if name not in ("", reader.NAME):
-                raise InputError(f"{place} is {reader.NAME}, and the files before it are {name}.")
-            reader.read(file, builder)
-            name = reader.NAME
-        else:
-            others.append(place)
-    if not name:
-        kinds = ", ".join(reader.NAME for reader in ONE_FILE_AN_IMAGE)
-        cure = f" To read one file, name it, such as {others[0]}." if others else ""
-        raise InputError(f"{path} is a folder, and holds no file of these kinds: {kinds}.{cure}")
-    if others:
-        logger.warning("%d files are not %s, and are left out: %s", len(others), name, others[0])
-    return name
 
 
 def _listed_in(path: Path, table: AnnotationTable) -> AnnotationTable:

@@ -42,6 +42,7 @@ _BOX_WORD = re.compile(
 )
 _AXIS_WORD = re.compile(r"(start|end|min|max|tl|br|ul|lr)?[xy](start|end|left|right|top|bottom)?")
 _FOUR_NUMBERS = re.compile(r"[\[( ]*-?[\d.]+(?:[\])]*[,; ][,; \[(]*-?[\d.]+){3,}[\]) ]*")
+_BOX_IN_CELL = re.compile(r"""[\[{].*?["'](x|x_?min|x1|left|b?box(es)?)["'] *: *[-\d\[]""")
 _EXPECTED = "A box is x, y, width, height; or xmin, ymin, xmax, ymax; or x1, y1, x2, y2."
 
 Record = Mapping[str, Any]
@@ -154,9 +155,17 @@ class Columns:
         return [key for key, name in pairs if name not in known and not name.endswith("ids")]
 
 
+def require_no_other_box(record: Record, *known: str) -> None:
+    """Refuse a record that seems to hold a box under a key that its reader does not know."""
+    for key in record:
+        if key not in known and _holds_box(record[key]):
+            raise FieldError(f"{shown(key)} may hold a box, and this format has no such key.")
+
+
 def _holds_box(value: Any) -> bool:
     if isinstance(value, str):
-        return len(value) < 2000 and bool(_FOUR_NUMBERS.fullmatch(value))
+        is_numbers = len(value) < 2000 and _FOUR_NUMBERS.fullmatch(value)
+        return bool(is_numbers or _BOX_IN_CELL.match(value))
     if isinstance(value, dict):
         columns = columns_of(value)
         is_box = columns.has("left") and columns.has("top")

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
-from pathlib import PurePosixPath
+from pathlib import PurePath, PurePosixPath
 from typing import Any, TypeVar
 
 from ...errors import InputError
@@ -100,6 +100,11 @@ def field(record: Any, *names: str) -> Any:
     raise FieldError(f'"{names[0]}" is missing. The keys here are {shown(list(record))}.')
 
 
+def keys(value: Any) -> set[str]:
+    """Return the keys of a JSON object. Any other value has none."""
+    return set(value) if isinstance(value, dict) else set()
+
+
 def number(value: Any, name: str, hint: str = "") -> float:
     """Return a finite number, which may be given as text."""
     try:
@@ -109,6 +114,11 @@ def number(value: Any, name: str, hint: str = "") -> float:
     if not math.isfinite(parsed):
         raise FieldError(f"{name} is {shown(value)}, not a number. {hint}".strip())
     return parsed
+
+
+def optional_number(value: Any, name: str) -> float | None:
+    """Return a finite number, or None for a null."""
+    return None if value is None else number(value, name)
 
 
 def box(values: Any, names: Sequence[str] = ("x", "y", "width", "height")) -> Box:
@@ -174,6 +184,11 @@ def image_id(value: Any) -> ImageId:
 def looks_like_image(name: str) -> bool:
     """Return whether a name ends as an image file's does."""
     return name.strip().lower().endswith(IMAGE_ENDINGS)
+
+
+def image_named_after(label_file: PurePath) -> str:
+    """Return the name of the image for a label file that holds no name. Its ending is a guess."""
+    return label_file.stem if looks_like_image(label_file.stem) else f"{label_file.stem}.jpg"
 
 
 def ids_of_files(names: Sequence[str], taken: Container[object] = ()) -> list[ImageId]:

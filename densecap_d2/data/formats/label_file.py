@@ -49,6 +49,17 @@ class LabelFile:
         record = next(self.records(), (None, None))[1] if self.syntax == "json" else None
         return record if isinstance(record, dict) else {}
 
+    def first_filled(self, *keys: str) -> Any:
+        """Return the first value under these keys that is not empty, while the records have one.
+
+        A file may begin with images that have no region, and so show nothing of its format.
+        """
+        for _, record in self.records() if self.syntax == "json" else ():
+            values = [record[key] for key in keys if isinstance(record, dict) and key in record]
+            if not values or values[0]:
+                return values[0] if values else None
+        return None
+
     @cached_property
     def xml(self) -> ElementTree.Element:
         """Return the root element, or one with no tag if the file is not XML."""

@@ -26,6 +26,20 @@ def bounds(points: Any) -> Box:
     return from_corners([min(xs), min(ys), max(xs), max(ys)])
 
 
+def outline(numbers: Any) -> Box:
+    """Return the box around a polygon given as x1, y1, x2, y2, ..., or around a list of such."""
+    parts = fields.listed(numbers, "the polygon")
+    if parts and isinstance(parts[0], list):
+        return union(map(outline, filter(None, parts)))
+    return bounds([parts[start : start + 2] for start in range(0, len(parts), 2)])
+
+
+def from_centre(values: Any) -> Box:
+    """Return the box of a centre's x and y, a width and a height."""
+    x, y, width, height = fields.box(values)
+    return x - width / 2, y - height / 2, width, height
+
+
 def union(boxes: Iterable[Box]) -> Box:
     """Return the box around several boxes."""
     return bounds(to_corners(list(boxes)).reshape(-1, 2).tolist())

@@ -1,7 +1,7 @@
 """Holds a data set's regions or captions in a few arrays, where dicts would take gigabytes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, overload
@@ -26,6 +26,9 @@ class Origin(NamedTuple):
         units: what a box's numbers measure: pixels, or fractions of the image's sides.
         foreign_paths: whether the file names' folders are those of another machine or program.
         has_names: False if the file gives only ids, and the names were made from those.
+        raw_sizes: whether the stated sizes are those before the turn that an EXIF tag asks for.
+        skipped: how much of the file is not in the table, for each reason.
+        companions: the stamp of each other file that was read, such as a list of class names.
     """
 
     format_name: str = ""
@@ -33,6 +36,9 @@ class Origin(NamedTuple):
     units: Units = "pixels"
     foreign_paths: bool = False
     has_names: bool = True
+    raw_sizes: bool = False
+    skipped: Mapping[str, int] = {}
+    companions: Mapping[str, list[int]] = {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from .table import PHRASE_ARRAYS, AnnotationTable, Origin, map_arrays
 logger = logging.getLogger(__name__)
 
 _MIN_BYTES = 16 * 2**20
-_VERSION = 3  # Count it up when a reader's result, the layout or the tokenizer changes.
+_VERSION = 4  # Count it up when a reader's result, the layout or the tokenizer changes.
 
 
 def cached_table(
@@ -30,10 +31,11 @@ def cached_table(
         return read()
     of_file = cache_root() / "tables" / digest([str(path.resolve()), variant])
     folder = of_file / digest([_VERSION, stamp(path)])
-    try:
-        return _load(folder)
-    except (EOFError, KeyError, OSError, TypeError, ValueError):
-        logger.info("Reading %s. It will open quickly from now on.", path)
+    with suppress(EOFError, KeyError, OSError, TypeError, ValueError):
+        table = _load(folder)
+        if all(stamp(other) == known for other, known in table.origin.companions.items()):
+            return table
+    logger.info("Reading %s. It will open quickly from now on.", path)
     table = read()
     try:
         _save(table, folder)

@@ -35,6 +35,14 @@ def read_text(path: Path) -> str:
         return stream.read()
 
 
+def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Yield each line that is not blank, less the spaces around it, after its place."""
+    with open_text(path) as stream:
+        for number, line in enumerate(stream, 1):
+            if line.strip():
+                yield f"{path}, line {number}", line.strip("\n ")
+
+
 def first_characters(path: Path) -> str:
     """Return the start of the text, after any white space. An empty file is an error."""
     with open_text(path) as stream:

@@ -7,7 +7,9 @@ from ..builder import TableBuilder
 from ..fields import shown
 from ..label_file import LabelFile
 from . import (
+    azure,
     coco,
+    createml,
     csv_table,
     cvat,
     densecap,
@@ -17,6 +19,7 @@ from . import (
     florence2,
     florence2_output,
     grit,
+    hugging_face,
     json_records,
     kaggle_flickr30k,
     label_studio,
@@ -24,10 +27,13 @@ from . import (
     labelme,
     makesense,
     odvg,
+    open_images,
     paligemma,
     pascal_voc,
     phrase_localization,
     via,
+    yolo,
+    yolo_keras,
 )
 
 
@@ -40,12 +46,19 @@ class Reader(Protocol):
         """Return whether the file's start shows this format."""
 
     def read(self, file: LabelFile, builder: TableBuilder) -> None:
-        """Add the file's images and regions, or raise an `InputError` that names the place."""
+        """Add each region or count it as skipped, or raise an `InputError` that names the place."""
 
 
-ONE_FILE_AN_IMAGE: tuple[Reader, ...] = (entities, pascal_voc, labelme, florence2_output)
+ONE_FILE_AN_IMAGE: tuple[Reader, ...] = (
+    entities,
+    pascal_voc,
+    labelme,
+    florence2_output,
+    azure,
+    createml,
+)
 # These leave it to the file's author whether four numbers are corners or have a size.
-PLAIN: tuple[Reader, ...] = (coco, json_records, csv_table)
+PLAIN: tuple[Reader, ...] = (coco, hugging_face, json_records, csv_table)
 # The first that recognises a file reads it. COCO leads, as it alone streams a large JSON object.
 READERS: tuple[Reader, ...] = (
     coco,
@@ -61,10 +74,14 @@ READERS: tuple[Reader, ...] = (
     densecap,
     densecap_pytorch,
     grit,
+    hugging_face,
     json_records,
     kaggle_flickr30k,
+    open_images,
     csv_table,
     makesense,
+    yolo,
+    yolo_keras,
     flickr_captions,
 )
 

@@ -1,15 +1,19 @@
 """Reads COCO's captions and instances, GRiT's training files, and Karpathy's splits."""
 
+import re
 from typing import Any
 
 from .. import fields, shapes
 from ..builder import TableBuilder
-from ..columns import columns_of
+from ..columns import columns_of, require_no_other_box
 from ..fields import FieldError, field, parse_each, shown
 from ..label_file import LabelFile
 from ..records import add_image, add_phrase
 
 NAME = "COCO"
+
+# Label Studio names its own folder of uploads, and not the images that it exports.
+_UPLOAD_FOLDER = re.compile(r"^(.*[\\/])?upload[\\/]\d+[\\/]")
 
 
 def recognises(file: LabelFile) -> bool:
@@ -22,6 +26,9 @@ def recognises(file: LabelFile) -> bool:
 
 def read(file: LabelFile, builder: TableBuilder) -> None:
     """Add the images, then the annotations. Karpathy's images carry their captions themselves."""
+    info = file.json.value("info")
+    is_from_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
+    builder.foreign_paths = builder.raw_sizes = is_from_studio
     left_out = set()
     class_names: dict[str | None, str | None] = {}
 
@@ -34,6 +41,8 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
         elif image_id is not None and builder.row(image_id) is not None:
             raise FieldError(f"an earlier image has the id {shown(image_id)} too.")
         else:
+            if is_from_studio and isinstance(name := record.get("file_name"), str):
+                record = record | {"file_name": _UPLOAD_FOLDER.sub("", name)}
             add_image(builder, record)
 
     def class_name(record: Any) -> str | None:
@@ -52,20 +61,17 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
         image_id = fields.image_id(columns_of(record).get(record, "image_id"))
         if (row := builder.row(image_id)) is not None:
             if record.get("segmentation") and not record.get("bbox"):
-                record = record | {"bbox": _polygons_box(record["segmentation"])}
+                polygons = fields.listed(record["segmentation"], '"segmentation", with no "bbox",')
+                record = record | {"bbox": shapes.outline(polygons)}
             add_phrase(builder, row, record, class_name(record))
         elif image_id not in left_out:
             raise FieldError(f'"images" has no image with the id {shown(image_id)}.')
 
     parse_each(file.json.numbered("image", "images"), add_listed_image)
     parse_each(file.json.numbered("annotation", "annotations"), add_annotation)
+    if not (builder.has_phrases or left_out):  # Its regions may be under a key that COCO lacks.
+        parse_each(file.records(), require_no_other_box)
 
 
 def _category(record: Any) -> tuple[str | None, str | None]:
     return str(field(record, "id")), fields.text(field(record, "name"), "the name")
-
-
-def _polygons_box(segmentation: Any) -> fields.Box:
-    polygons = fields.listed(segmentation, '"segmentation", with no "bbox" beside it,')
-    numbers = [number for polygon in polygons for number in fields.listed(polygon, "a polygon")]
-    return shapes.bounds([numbers[start : start + 2] for start in range(0, len(numbers), 2)])

@@ -32,8 +32,9 @@ def add_rows(
     header: Header,
     builder: TableBuilder,
     mend: Callable[[list[str]], list[str]] = list,
+    add: Callable[[TableBuilder, dict[str, Any]], None] = add_record,
 ) -> None:
-    """Add each row as `mend` returns it, but not a repeated header or a row of sums."""
+    """Give `add` each row as `mend` returns it, but not a repeated header or a row of sums."""
     line, delimiter, names, _ = header
     columns = Columns(tuple(names), builder.options.box_format)
     plain_names = list(map(plain, names))
@@ -58,7 +59,7 @@ def add_rows(
                 continue
             for key in columns.box_keys:
                 record[key] = numbers.read(record[key], f"{file.path}, line {line}: {key}")
-            add_record(builder, record)
+            add(builder, record)
     except FieldError as error:
         raise error.at(f"{file.path}, line {line}") from None
     numbers.require_certain()

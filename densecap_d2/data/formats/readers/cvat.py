@@ -11,6 +11,7 @@ from ..label_file import LabelFile
 NAME = "CVAT XML"
 
 _CORNERS = ("xtl", "ytl", "xbr", "ybr")
+_TOP = ("version", "meta", "image")
 _MASK = ("left", "top", "width", "height")
 
 
@@ -43,11 +44,16 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
     def add_image(image: Element) -> None:
         if builder.takes_split(image.get("subset")):
             size = fields.image_size(image.get("height"), image.get("width"))
-            row = builder.add_image(None, fields.file_name(image.get("name")), size)
+            folder = image.get("subset", "") if has_namesakes else ""
+            row = builder.add_sole_image(folder, image.get("name"), size)
             builder.set_split(row, image.get("subset"))
             parse_parts(list(image), "shape", lambda shape: add_shape(row, shape))
 
-    builder.foreign_paths = True
+    if unknown := [each.tag for each in file.xml if each.tag not in _TOP and len(each)]:
+        raise InputError(f"{file.path}: CVAT has no <{unknown[0]}>, which may hold regions.")
+    # A project keeps each subset's images in a folder, so two subsets may use one name.
+    names = [image.get("name") for image in file.xml.iterfind("image")]
+    has_namesakes = len(set(names)) < len(names)
     images = enumerate(file.xml.iterfind("image"), 1)
     parse_each(((f"{file.path}, image {count}", image) for count, image in images), add_image)
 

@@ -13,7 +13,7 @@ from .. import fields, shapes
 from ..builder import TableBuilder
 from ..fields import Box, FieldError, parse_each, parse_parts
 from ..label_file import LabelFile
-from ..text_file import read_text
+from ..text_file import numbered_lines
 from . import pascal_voc
 
 NAME = "Flickr30k Entities"
@@ -45,8 +45,8 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
                 added.add((chain, phrase.lower()))
                 builder.add_phrase(row, boxes[chain], fields.caption(phrase))
 
-    lines = enumerate(read_text(sentences).split("\n"), 1)
-    parse_each(((f"{sentences}, line {number}", line) for number, line in lines), add_sentence)
+    parse_each(numbered_lines(sentences), add_sentence)
+    builder.skip("box_without_text", len(boxes.keys() - {chain for chain, _ in added}))
 
 
 def _sentences_of(file: LabelFile) -> Path:

@@ -6,7 +6,7 @@ from .. import fields
 from ..builder import TableBuilder
 from ..fields import FieldError, parse_each, shown
 from ..label_file import LabelFile
-from ..text_file import open_text
+from ..text_file import numbered_lines
 
 NAME = "Flickr's captions"
 
@@ -35,9 +35,7 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
         row = builder.add_image(None, fields.file_name(parts[0]))
         builder.add_phrase(row, None, fields.caption(parts[1].strip()))
 
-    with open_text(file.path) as stream:
-        lines = ((f"{file.path}, line {n}", line) for n, line in enumerate(stream, 1))
-        parse_each(((place, line.strip("\n ")) for place, line in lines if line.strip()), add_line)
+    parse_each(numbered_lines(file.path), add_line)
 
 
 def _split(line: str) -> tuple[str, str] | None:

@@ -11,8 +11,11 @@ from ..label_file import LabelFile
 NAME = "Florence-2's JSONL"
 
 _BINS = 1000
-_TOKENS = re.compile(r"((?:<loc_\d{1,4}>\s*)+)")
-_MARKUP = re.compile(r"</?s>|<pad>|</?poly>|<sep>")
+_POINTS = r"<loc_\d{1,4}>(?:<loc_\d{1,4}>|<sep>|\s)*"
+# Each <poly> is one instance, and <sep> parts the pieces of its outline.
+_TOKENS = re.compile(rf"(<poly>\s*{_POINTS}</poly>|{_POINTS})")
+_MARKUP = re.compile(r"</?s>|<pad>")
+_STRAY = re.compile(r"</?poly>|<sep>|<loc")
 
 
 def recognises(file: LabelFile) -> bool:
@@ -42,7 +45,7 @@ def add_prompted_image(builder: TableBuilder, record: Any) -> tuple[int, str, st
 
 def _regions(prefix: str, suffix: str) -> list[tuple[Box | None, str]]:
     if asked := _TOKENS.search(prefix):  # The prompt gives the box, and the answer describes it.
-        return [(box, _TOKENS.sub("", suffix)) for box in _boxes(asked[0], is_outline=False)]
+        return [(box, _TOKENS.sub("", suffix)) for box in _boxes(asked[0])]
     *parts, rest = _TOKENS.split(suffix)
     if not parts and rest.strip() and "<loc" not in rest:
         if (
@@ -53,18 +56,23 @@ def _regions(prefix: str, suffix: str) -> list[tuple[Box | None, str]]:
         return [(None, rest)]
     if rest.strip():
         raise FieldError(f"{shown(rest)} is not followed by the four <loc_N> tokens of its box.")
-    is_outline = "OCR" in prefix or "SEGMENTATION" in prefix
-    asked_for = prefix.partition(">")[2] if "SEGMENTATION" in prefix else ""
-    pairs = zip(parts[::2], parts[1::2], strict=True)
-    return [
-        (box, text or asked_for) for text, tokens in pairs for box in _boxes(tokens, is_outline)
-    ]
+    if stray := next(filter(_STRAY.search, parts[::2]), None):
+        raise FieldError(f"{shown(stray)} has a token that belongs to no box or polygon.")
+    text = prefix.partition(">")[2] if "SEGMENTATION" in prefix else ""
+    regions: list[tuple[Box | None, str]] = []
+    for before, tokens in zip(parts[::2], parts[1::2], strict=True):
+        text = before.strip() or text
+        regions += [(box, text) for box in _boxes(tokens, prefix)]
+    return regions
 
 
-def _boxes(tokens: str, is_outline: bool) -> list[Box]:
+def _boxes(tokens: str, task: str = "") -> list[Box]:
     numbers = [(int(number) + 0.5) / _BINS for number in re.findall(r"\d+", tokens)]
+    is_outline = "<poly>" in tokens or "<sep>" in tokens or "SEGMENTATION" in task
+    is_quad = "OCR" in task and len(numbers) % 8 == 0
     if len(numbers) % (2 if is_outline else 4) or max(numbers) > 1.001:
         raise FieldError(f"{shown(tokens)} is not four tokens for each box, from 0 to 999.")
     if is_outline:
-        return [shapes.bounds(list(zip(numbers[::2], numbers[1::2], strict=True)))]
-    return [shapes.from_corners(numbers[start : start + 4]) for start in range(0, len(numbers), 4)]
+        return [shapes.outline(numbers)]
+    step, box_of = (8, shapes.outline) if is_quad else (4, shapes.from_corners)
+    return [box_of(numbers[start : start + step]) for start in range(0, len(numbers), step)]

@@ -17,7 +17,7 @@ NAME = "Label Studio's JSON-MIN or CSV"
 
 _MARKS = ("annotation_id", "annotator", "lead_time")
 _BOOKKEEPING = {*_MARKS, "id", "created_at", "updated_at", "agreement", "history"}
-_GEOMETRY = ("x", "y", "width", "height", "points", "radiusX", "radiusY", "rotation")
+_GEOMETRY = ("x", "y", "width", "height", "points", "vertices", "radiusX", "radiusY", "rotation")
 
 
 def recognises(file: LabelFile) -> bool:
@@ -71,11 +71,6 @@ def _text_controls(records: list[dict[str, Any]], chosen: str) -> list[str]:
 
 def _task(record: dict[str, Any], text_controls: list[str]) -> Task:
     address = image_address({key: record[key] for key in record if key not in text_controls})
-    if any(
-        isinstance(v, list) and any(isinstance(i, dict) and "rle" in i for i in v)
-        for v in record.values()
-    ):
-        raise FieldError("it has a brush mask. Draw boxes or polygons.")
     lists = {key: shapes for key in record if (shapes := _shapes(record[key]))}
     if not lists and record.get("annotation_id", 0) in (None, ""):
         return Task(address, None)
@@ -105,7 +100,10 @@ def _task(record: dict[str, Any], text_controls: list[str]) -> Task:
 
 
 def _shapes(value: Any) -> list[dict[str, Any]]:
-    return value if isinstance(value, list) and all(map(is_shape, value)) else []
+    """Return a control's list of regions, whether or not their shapes are known."""
+    items = value if isinstance(value, list) and all(isinstance(v, dict) for v in value) else []
+    marks = ("original_width", "rle", "sequence")
+    return items if any(is_shape(v) or not v.keys().isdisjoint(marks) for v in items) else []
 
 
 def _texts(value: Any) -> list[tuple[str, ...]]:

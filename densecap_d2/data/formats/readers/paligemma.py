@@ -11,13 +11,15 @@ from .florence2 import add_prompted_image
 
 NAME = "PaliGemma's JSONL"
 
-_REGION = re.compile(r"<loc(\d{4})>" * 4 + r"(?:<seg\d+>)*((?:(?!<loc).)*)")
+_REGION = re.compile(r"<loc(\d{4})>\s*" * 4 + r"((?:(?!<loc).)*)")
+_MARKUP = re.compile(r"<seg\d+>|<[be]os>|<pad>")
 
 
 def recognises(file: LabelFile) -> bool:
     """Return whether a record's prompt asks to detect, or its answer has PaliGemma's tokens."""
     prefix, suffix = (str(file.first.get(key)) for key in ("prefix", "suffix"))
-    return "suffix" in file.first and (prefix.startswith("detect ") or bool(_REGION.search(suffix)))
+    asks = prefix.removeprefix("<image>").startswith(("detect ", "segment "))
+    return "suffix" in file.first and (asks or bool(_REGION.search(suffix)))
 
 
 def read(file: LabelFile, builder: TableBuilder) -> None:
@@ -26,7 +28,8 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
 
     def add_line(record: Any) -> None:
         row, _, suffix = add_prompted_image(builder, record)
-        if rest := _REGION.sub("", suffix.replace("<eos>", "")).strip():
+        suffix = _MARKUP.sub("", suffix)
+        if rest := _REGION.sub("", suffix).strip():
             raise FieldError(f"{shown(rest)} does not follow four <locNNNN> tokens.")
         for *numbers, text in _REGION.findall(suffix):
             y1, x1, y2, x2 = (int(number) / 1024 for number in numbers)

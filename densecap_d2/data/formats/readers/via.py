@@ -57,8 +57,6 @@ def _add(builder: TableBuilder, row: int, shape: Any, attributes: Any) -> None:
     attributes = dict(fields.mapping(attributes or {}, '"region_attributes"'))
     name = next((key for key in attributes if plain(key) in (*CLASS_NAMES, "type")), None)
     class_name = attributes.get(name) if builder.options.text else attributes.pop(name, None)
-    if isinstance(class_name, dict):  # These are check boxes.
-        class_name = " ".join(option for option, ticked in class_name.items() if ticked)
     builder.add_region(row, _box(shape), attributes, class_name)
 
 
