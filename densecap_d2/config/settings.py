@@ -12,12 +12,11 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from ..storage.versions import CHECKPOINT_FORMAT, require_known_format
-from ..storage.weights_file import Weights, tensor_to_text, text_to_tensor
+from ..storage.weights_file import RECORD_KEY, Weights, tensor_to_text, text_to_tensor
 from .defaults import default_config, first_default_config, leaves
 
 Settings = Mapping[str, Any]
 
-RECORD_KEY = "weight_check.record"
 _RECORD_BYTES = 8192
 # The same weights are right under any value of these keys, and of the keys under them.
 _FREE = re.compile(

@@ -2,29 +2,28 @@
 
 import json
 import logging
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
-from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from detectron2.utils import comm
 
 from ..config import first_default_config, get_config, leaves
-from ..config.settings import RECORD_KEY
 from ..errors import WeightsError
 from ..layers import tune_for_cpu
 from ..modeling import Captioner
+from ..storage.checkpointer import SafeCheckpointer
+from ..storage.checksums import is_whole_checkpoint
 from ..storage.files import StrPath, require, write_atomically
-from ..storage.weights_file import digest_tensors, read_weights
+from ..storage.weights_file import digest_tensors
 from .devices import usable_device
 
 logger = logging.getLogger(__name__)
 
 
-class AtomicCheckpointer(DetectionCheckpointer):
+class AtomicCheckpointer(SafeCheckpointer):
     """Writes each file whole or not at all, and resumes from the newest one that is whole."""
 
     def save(self, name: str, **extra: Any) -> None:
@@ -46,7 +45,7 @@ class AtomicCheckpointer(DetectionCheckpointer):
         """Write `model_best.pth`, unless it has this score or a better one."""
         path = Path(self.save_dir, "model_best.pth")
         if comm.is_main_process() and not (
-            _is_whole(path)
+            is_whole_checkpoint(path)
             and torch.load(path, "cpu", weights_only=True, mmap=True)["score"] >= score
         ):
             self._write("model_best", iteration=step, score=score)
@@ -66,7 +65,7 @@ class AtomicCheckpointer(DetectionCheckpointer):
     def get_checkpoint_file(self) -> str:
         """Return the newest checkpoint that is whole."""
         for path in self._resumable_files():
-            if _is_whole(path):
+            if is_whole_checkpoint(path):
                 return str(path)
             logger.warning("%s is damaged. Trying the checkpoint before it.", path)
         raise WeightsError(f"Every checkpoint in {self.save_dir} is damaged.")
@@ -75,22 +74,6 @@ class AtomicCheckpointer(DetectionCheckpointer):
         if path and "://" not in path:
             require(Path(path.partition("?")[0]), "MODEL.WEIGHTS names it.")
         return dict(super().load(path, *args, **kwargs))
-
-    def _load_file(self, filename: str) -> dict[str, Any]:
-        try:
-            if filename.endswith(".safetensors"):
-                return {"model": read_weights(Path(filename))}
-            if not filename.endswith((".pkl", ".pyth")):
-                # Whatever PyTorch's default is, a checkpoint must not be able to run code.
-                loaded = torch.load(filename, "cpu", weights_only=True)
-                if RECORD_KEY in loaded.get("model", ()):
-                    return dict(loaded)
-            return dict(super()._load_file(filename))
-        except WeightsError:
-            raise
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            cause = str(error).partition("\n")[0]
-            raise WeightsError(f"{filename} is damaged or not a checkpoint: {cause}") from None
 
     def _resumable_files(self) -> list[Path]:
         folder = Path(self.save_dir)
@@ -148,12 +131,3 @@ def model_digest(cfg: CfgNode, model: Captioner) -> str:
     places += "MODEL.PHRASE_MEMORY.FILE", "MODEL.PHRASE_MEMORY.TEXT_TOWER"
     changed = sorted(pair for pair in ours.items() - usual.items() if pair[0] not in places)
     return digest_tensors(json.dumps(changed), (w for _, w in sorted(model.named_parameters())))
-
-
-def _is_whole(path: Path) -> bool:
-    """Test the checksums of a checkpoint's zip file, which `torch.load` does not look at."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
-    except (EOFError, NotImplementedError, OSError, ValueError, zipfile.BadZipFile):
-        return False

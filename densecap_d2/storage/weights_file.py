@@ -1,7 +1,6 @@
 """Reads and writes the tensors of a stored model. docs/formats.md describes them."""
 
 import hashlib
-import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -13,33 +12,40 @@ import torch
 from torch import Tensor
 
 from ..errors import OutputError, WeightsError
+from .checksums import is_whole_checkpoint, tensors_checksum
 from .files import cache_root, digest, stamp, write_atomically
 from .versions import EXPORT_FORMAT, require_known_format
 
 Weights = dict[str, Tensor]
 
+RECORD_KEY = "weight_check.record"
+
 
 def write_weights(path: Path, tensors: Mapping[str, Tensor]) -> None:
     """Write an exported model's `model.safetensors`."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    about = {"densecap_d2_format": str(EXPORT_FORMAT), "crc32": tensors_checksum(plain)}
     with write_atomically(path) as stream:
-        stream.write(safetensors.torch.save(plain, {"densecap_d2_format": str(EXPORT_FORMAT)}))
+        stream.write(safetensors.torch.save(plain, about))
 
 
 def read_weights(path: Path) -> Weights:
     """Return an exported model's tensors."""
     try:
         with safetensors.safe_open(path, "pt") as opened:
-            version = int((opened.metadata() or {}).get("densecap_d2_format", 0))
+            about = opened.metadata() or {}
+        version = int(about.get("densecap_d2_format", 0))
         tensors = safetensors.torch.load_file(path)
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise WeightsError(f"{path} is damaged or not a safetensors file: {error}") from None
     require_known_format(path, version, EXPORT_FORMAT)
+    if "crc32" in about and about["crc32"] != tensors_checksum(tensors):
+        raise WeightsError(f"{path} is damaged: its checksum is wrong. Copy or export it again.")
     return tensors
 
 
 def as_checkpoint(path: Path, upgrade: Callable[[Weights], Weights], variant: str) -> Path:
-    """Return a `.pth` copy of an exported model, and write it into the cache if it is not there.
+    """Return a `.pth` copy of an exported model, which the cache keeps while it is whole.
 
     detectron2's checkpointer reads no safetensors, so `DefaultPredictor` needs this copy.
 
@@ -49,7 +55,7 @@ def as_checkpoint(path: Path, upgrade: Callable[[Weights], Weights], variant: st
     """
     folder = cache_root() / "exported" / digest(str(path.resolve()))
     copy = folder / f"{digest([stamp(path), variant])}.pth"
-    if os.path.exists(copy):
+    if is_whole_checkpoint(copy):
         return copy
     checkpoint = {"model": upgrade(read_weights(path))}
     try:

@@ -1,4 +1,6 @@
+import json
 import shutil
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -9,10 +11,14 @@ from detectron2.engine import DefaultPredictor
 from densecap_d2 import CaptionPredictor, DenseCapError, get_config
 from densecap_d2.cli import main
 from densecap_d2.data import read_image
+from densecap_d2.engine.inference.export import export_model
 from densecap_d2.modeling.backbone import hub_weights
+from densecap_d2.storage.weights_file import read_weights
 
-from ..detectors import classifier, detectron2_detector
-from ..helpers import tiny_config, train
+from ..detectors import classifier, detectron2_detector, hugging_face_detector
+from ..helpers import ROOT, tiny_config, tiny_model, train, write_json
+
+STORED = ROOT / "tests" / "fixtures" / "format1"
 
 
 def export(*arguments):
@@ -85,3 +91,58 @@ def test_a_damaged_or_newer_export_is_refused(acn_run, tmp_path):
     safetensors.torch.save_file({"a": torch.zeros(1)}, path, {"densecap_d2_format": "99"})
     with pytest.raises(DenseCapError, match=r"format 99.*Upgrade"):
         get_config(path.parent)
+
+
+def zero_a_block(path):
+    """Leave the file as a power cut can: it still opens, and one tensor is all zeros."""
+    weights = read_weights(STORED / "regions_export" / "model.safetensors")
+    block = weights["roi_heads.second_stage.predictor.weight"].numpy().tobytes()
+    path.write_bytes(path.read_bytes().replace(block, bytes(len(block))))
+
+
+def test_a_damaged_copy_in_the_cache_is_made_again():
+    copy = Path(get_config(STORED / "regions_export").MODEL.WEIGHTS)
+    whole = torch.load(copy)
+    zero_a_block(copy)
+    assert not torch.load(copy)["model"]["roi_heads.second_stage.predictor.weight"].any()
+    torch.testing.assert_close(
+        torch.load(get_config(STORED / "regions_export").MODEL.WEIGHTS), whole
+    )
+
+
+def test_a_run_or_an_export_with_a_zeroed_block_is_refused(tmp_path):
+    run = shutil.copytree(STORED / "regions_run", tmp_path / "run")
+    assert export(run, tmp_path / "model") == 0
+    for path in (run / "model_final.pth", tmp_path / "model" / "model.safetensors"):
+        zero_a_block(path)
+        with pytest.raises(DenseCapError, match=f"{path.name} is damaged.*checksum"):
+            CaptionPredictor(path.parent)
+
+
+@pytest.mark.parametrize("make_detector", [detectron2_detector, hugging_face_detector])
+def test_no_file_of_an_export_names_a_folder_of_its_maker(make_detector, tmp_path):
+    (private := tmp_path / "private").mkdir()
+    options = make_detector(private) | {"MODEL.OBJECTS.IN_ENCODER": True}
+    if make_detector is hugging_face_detector:
+        about = private / "detector" / "config.json"
+        write_json(about, json.loads(about.read_text()) | {"_name_or_path": str(private)})
+        write_json(about.with_name("trainer_state.json"), {"best": f"{private}/checkpoint"})
+    else:
+        about = private / "detector.yaml"
+        about.write_text(about.read_text().replace("{TRAIN:", f"{{TEST: [{private}], TRAIN:"))
+    options |= {"TEST.VOCABULARY_FROM": ["private/train.json"], "OUTPUT_DIR": str(private)}
+    options |= {
+        f"MODEL.{key}": str(private) for key in ("TIMM.WEIGHTS", "PHRASE_MEMORY.TEXT_TOWER")
+    }
+    options |= {"MODEL.WEIGHTS": str(private / "model.pth"), "DATASETS.IMAGE_ROOT": str(private)}
+    torch.save({"model": tiny_model(options).state_dict()}, private / "model.pth")
+    cfg = tiny_config(options)
+    expected = CaptionPredictor(cfg)(STORED / "image.png")
+    export_model(cfg, tmp_path / "model")
+    shutil.rmtree(private)
+    files = [path for path in (tmp_path / "model").rglob("*") if path.is_file()]
+    assert [path.name for path in files if b"private" in path.read_bytes()] == []
+    assert CaptionPredictor(tmp_path / "model")(STORED / "image.png") == expected != []
+    cfg.MODEL.WEIGHTS = str(tmp_path / "model" / "model.safetensors")
+    with pytest.raises(DenseCapError, match=r"does not exist. MODEL\.OBJECTS\.DETECTOR"):
+        export_model(cfg, tmp_path / "without_its_detector")

@@ -157,7 +157,8 @@ def test_predict_exports_once_and_takes_boxes_and_images_with_no_region(
     inside = BOXES[:2]
     assert [r["bbox"] for r in OnnxCaptioner(cached)(SCENES[0], to_corners(inside))] == inside
 
-    cached.write_bytes(content[:1000])
+    largest = max(onnx.load(cached).graph.initializer, key=lambda t: len(t.raw_data)).raw_data
+    cached.write_bytes(content.replace(largest, bytes(len(largest))))
     CaptionPredictor(run, runtime="onnx")
     cfg.TEST.CAPTION_SCORE_POWER = 1.0
     CaptionPredictor(cfg, runtime="onnx")
@@ -178,6 +179,8 @@ def test_int8_rounds_convolutions_and_linear_layers_and_changes_little(
     assert main([*command, "--onnx"]) == 0
     assert capfd.readouterr().err == ""
     graph = onnx.load(path := tmp_path / "out" / "model.onnx").graph
+    onnx.checker.check_model(path, full_check=True)
+    assert str(ROOT).encode() not in path.read_bytes()
     steps = [step for node in graph.node if node.op_type == "Loop" for step in node.attribute]
     assert "MatMulInteger" in {node.op_type for step in steps for node in step.g.node}
     assert "QuantizeLinear" in {node.op_type for node in graph.node}

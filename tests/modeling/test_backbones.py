@@ -126,8 +126,11 @@ def test_cached_features_equal_computed_ones_and_follow_pixels_and_weights(tmp_p
     assert not calls
     next(folder.iterdir()).write_bytes(b"damaged")
     torch.testing.assert_close(frozen(images, sizes), first, atol=0, rtol=0)
+    entry = next(folder.iterdir())
+    entry.write_bytes(entry.read_bytes()[:-512] + bytes(512))  # as a power cut leaves it
+    torch.testing.assert_close(frozen(images, sizes), first, atol=0, rtol=0)
     frozen(images[:1] + 1, sizes[:1])
-    assert len(calls) == 2
+    assert len(calls) == 3
 
     next(frozen.parameters()).add_(1)
     assert frozen.cache_in(tmp_path) != folder

@@ -15,7 +15,7 @@ from densecap_d2 import DenseCapError
 from densecap_d2.modeling import TimmTrunk
 from densecap_d2.modeling.backbone import image_tower
 from densecap_d2.modeling.backbone.hub_weights import create_timm_model
-from densecap_d2.modeling.backbone.image_tower import find_image_weights
+from densecap_d2.modeling.backbone.image_tower import find_image_weights, repository_of_copy
 from densecap_d2.modeling.objects import ObjectExtractor
 from densecap_d2.storage.hub import REVISIONS, find_hub_file, repository_of, revision_of
 
@@ -111,6 +111,15 @@ def test_the_whole_file_is_downloaded_where_the_tower_cannot_be(hub, obstacle, m
     revision = "a" * 40 if obstacle == "another revision" else REVISIONS[SIGLIP]
     path = find_image_weights(f"{SIGLIP}@{revision}")
     assert (path.parent.name, path.read_bytes()) == (revision, WHOLE)
+
+
+def test_a_folder_is_known_for_the_repository_that_it_is_a_copy_of(hub, tmp_path):
+    (tmp_path / "model.safetensors").write_bytes(WHOLE)
+    assert repository_of_copy(str(tmp_path)) == SIGLIP
+    for other in ({"vision_model.a": torch.ones(3)}, {"a": torch.ones(3)}):
+        safetensors.torch.save_file(other, tmp_path / "model.safetensors")
+        assert repository_of_copy(str(tmp_path)) == ""
+    assert (repository_of_copy(str(tmp_path / "gone")), hub.paths) == ("", [])
 
 
 def test_offline_nothing_is_asked_and_the_error_names_the_cures(hub, monkeypatch):

@@ -1,5 +1,6 @@
 """Writes a model for inference alone, with nothing in it of the training machine."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -11,11 +12,15 @@ from detectron2.config import CfgNode, get_cfg
 
 from ...config import default_config
 from ...modeling import Captioner
+from ...modeling.backbone.image_tower import repository_of_copy
 from ...modeling.backbone.pretrained import leave_out_public_parts
-from ...storage.files import write_atomically
+from ...storage.files import require, write_atomically
 from ...storage.outputs import require_empty_folder
 from ...storage.weights_file import write_weights
 from ..checkpoints import load_model
+
+_OBJECT_SOURCES = ("DETECTOR", "DETECTOR_WEIGHTS", "CLASSIFIER_WEIGHTS")
+_HUB_MODEL_FILES = ("*config.json", "*.index.json", "model*.safetensors", "pytorch_model*.bin")
 
 
 def export_model(
@@ -45,7 +50,7 @@ def export_model(
     write_weights(folder / "model.safetensors", tensors)
     with write_atomically(folder / "config.yaml") as stream:
         values, stock = (yaml.safe_load(node.dump()) for node in (cfg, get_cfg()))
-        stream.write(yaml.safe_dump(_portable(values, stock)).encode())
+        stream.write(yaml.safe_dump(_portable(_without_paths(values), stock)).encode())
 
 
 def _shrink(model: Captioner, tensors: dict[str, torch.Tensor]) -> None:
@@ -58,14 +63,24 @@ def _shrink(model: Captioner, tensors: dict[str, torch.Tensor]) -> None:
 def _forget_training(cfg: CfgNode) -> None:
     blank = default_config()
     cfg.DATASETS, cfg.OUTPUT_DIR = blank.DATASETS, blank.OUTPUT_DIR
+    cfg.TEST.VOCABULARY_FROM = blank.TEST.VOCABULARY_FROM
     cfg.MODEL.DVFH.ENABLED = False
     cfg.MODEL.WEIGHTS = cfg.MODEL.OBJECTS.DETECTIONS = cfg.MODEL.PHRASE_MEMORY.FILE = ""
-    for part, key in (("TIMM", "WEIGHTS"), ("PHRASE_MEMORY", "TEXT_TOWER")):
-        if os.path.exists(source := cfg.MODEL[part][key]) or os.path.isabs(source):
-            cfg.MODEL[part][key] = blank.MODEL[part][key]
-    if not cfg.MODEL.OBJECTS.IN_ENCODER:
-        for key in ("DETECTOR", "DETECTOR_WEIGHTS", "CLASSIFIER_WEIGHTS"):
-            cfg.MODEL.OBJECTS[key] = blank.MODEL.OBJECTS[key]
+    if _is_local(cfg.MODEL.TIMM.WEIGHTS):  # The export holds such a trunk's weights.
+        cfg.MODEL.TIMM.WEIGHTS = blank.MODEL.TIMM.WEIGHTS
+    memory = cfg.MODEL.PHRASE_MEMORY
+    if _is_local(memory.TEXT_TOWER):  # Search by any other tower would be wrong.
+        memory.TEXT_TOWER = repository_of_copy(memory.TEXT_TOWER)
+    objects = cfg.MODEL.OBJECTS
+    for key in _OBJECT_SOURCES:
+        if not objects.IN_ENCODER:
+            objects[key] = blank.MODEL.OBJECTS[key]
+        elif os.path.isabs(objects[key]):
+            require(Path(objects[key]), f"MODEL.OBJECTS.{key} names it, and the export needs it.")
+
+
+def _is_local(source: str) -> bool:
+    return os.path.exists(source) or os.path.isabs(source)
 
 
 def _bring_along(objects: CfgNode, folder: Path) -> None:
@@ -76,15 +91,41 @@ def _bring_along(objects: CfgNode, folder: Path) -> None:
         objects.DETECTOR_WEIGHTS = objects.DETECTOR_WEIGHTS or own_weights
         detector.pop("OUTPUT_DIR", None)
         with write_atomically(folder / "detector.yaml") as stream:
-            stream.write(detector.dump().encode())
+            stream.write(yaml.safe_dump(_without_paths(yaml.safe_load(detector.dump()))).encode())
         objects.DETECTOR = "./detector.yaml"
-    for key in ("DETECTOR", "DETECTOR_WEIGHTS", "CLASSIFIER_WEIGHTS"):
+    for key in _OBJECT_SOURCES:
         source = Path(objects[key])
         if objects[key] not in ("", "./detector.yaml") and source.exists():
             name = key.lower() + ("" if source.is_dir() else source.suffix)
             folder.mkdir(parents=True, exist_ok=True)
-            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, folder / name)
+            (_copy_hub_model if source.is_dir() else shutil.copyfile)(source, folder / name)
             objects[key] = f"./{name}"
+
+
+def _copy_hub_model(source: Path, folder: Path) -> None:
+    """Copy what loading a Hugging Face model needs, and none of the records of its training."""
+    folder.mkdir()
+    for path in (path for pattern in _HUB_MODEL_FILES for path in source.glob(pattern)):
+        if path.suffix == ".json":
+            values = _without_paths(json.loads(path.read_bytes()))
+            (folder / path.name).write_text(json.dumps(values, indent=2), encoding="utf-8")
+        else:
+            shutil.copyfile(path, folder / path.name)
+
+
+def _without_paths(values: dict[str, Any]) -> dict[str, Any]:
+    """Drop each key whose value is an absolute path, or a list with one."""
+    return {
+        key: _without_paths(value) if isinstance(value, dict) else value
+        for key, value in values.items()
+        if not _names_a_path(value)
+    }
+
+
+def _names_a_path(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_names_a_path, value))
+    return isinstance(value, str) and os.path.isabs(value)
 
 
 def _portable(values: dict[str, Any], stock: dict[str, Any]) -> dict[str, Any]:

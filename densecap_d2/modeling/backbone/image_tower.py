@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from ...errors import WeightsError
 from ...progress import progress
+from ...storage.checksums import file_checksum
 from ...storage.files import as_file_name, cache_root, stamp, write_atomically
 from ...storage.hub import cached_hub_file, find_hub_file, repository_of, revision_of
 
@@ -54,6 +55,23 @@ def find_image_weights(source: str) -> Path:
     return find_hub_file(source, _FILE)
 
 
+def repository_of_copy(folder: str) -> str:
+    """Return the repository in `CHECKSUMS` whose image tower a folder holds, or else ""."""
+
+    def read(start: int, end: int) -> bytes:
+        with find_hub_file(folder, _FILE).open("rb") as stream:
+            stream.seek(start)
+            return stream.read(end - start)
+
+    if not Path(folder).exists():
+        return ""
+    try:
+        checksum = hashlib.sha256(_cut_out_tower(read, f"Identifying {folder}")).hexdigest()
+    except (OSError, ValueError):  # It holds no weights, or no image tower.
+        return ""
+    return next((name for name in CHECKSUMS if CHECKSUMS[name] == checksum), "")
+
+
 def _download(repository: str, revision: str, path: Path) -> bool:
     """Write the tower to `path`. Return false if the server sends only whole files."""
     from huggingface_hub import constants, get_session, hf_hub_url
@@ -75,7 +93,7 @@ def _download(repository: str, revision: str, path: Path) -> bool:
         hf_raise_for_status(response)
         if response.status_code != _PARTIAL_CONTENT:
             return False
-    tower = _cut_out_tower(read, repository)
+    tower = _cut_out_tower(read, f"Downloading the image tower of {repository}")
     if hashlib.sha256(tower).hexdigest() != CHECKSUMS[repository]:
         raise WeightsError(f"The image tower that {url} sent has the wrong checksum.")
     with write_atomically(path) as stream:
@@ -83,7 +101,7 @@ def _download(repository: str, revision: str, path: Path) -> bool:
     return True
 
 
-def _cut_out_tower(read: Callable[[int, int], bytes], repository: str) -> bytearray:
+def _cut_out_tower(read: Callable[[int, int], bytes], activity: str) -> bytearray:
     """Return a safetensors file of the tower's tensors, which lie together in the one of `read`."""
     data_start = 8 + int.from_bytes(read(0, 8), "little")
     header = json.loads(read(8, data_start))
@@ -95,7 +113,7 @@ def _cut_out_tower(read: Callable[[int, int], bytes], repository: str) -> bytear
     text += b" " * (-len(text) % 8)  # The tensors stay aligned.
     tower = bytearray(len(text).to_bytes(8, "little") + text)
     start, end = data_start + min(offsets), data_start + max(offsets)
-    description = f"Downloading the image tower of {repository} ({(end - start) / 2**20:.0f} MiB)"
+    description = f"{activity} ({(end - start) / 2**20:.0f} MiB)"
     for chunk in progress(range(start, end, _CHUNK_BYTES), unit="chunk", description=description):
         tower += read(chunk, min(chunk + _CHUNK_BYTES, end))
     return tower
@@ -107,5 +125,4 @@ def _has_checksum(path: Path, checksum: str) -> bool:
 
 @cache
 def _sha256(path: Path, *_stamp: int) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return file_checksum(path)

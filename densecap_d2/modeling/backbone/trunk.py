@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from ...layers import ImageSizes
+from ...storage.checksums import tensors_checksum
 from ...storage.files import write_atomically
 from ...storage.weights_file import digest_tensors
 from .pretrained import PretrainedPart
@@ -74,9 +75,7 @@ class FrozenTrunk(Backbone):
         if self._cache is None:
             return dict(self.trunk(image))
         path = self._cache / f"{digest_tensors(str(tuple(image.shape)), [image])}.safetensors"
-        try:
-            stored = safetensors.torch.load_file(path)
-        except (FileNotFoundError, SafetensorError):
+        if not (stored := _read_if_whole(path)):
             # Runs of every precision share the entry.
             with torch.autocast(image.device.type, enabled=False):
                 stored = {
@@ -84,8 +83,19 @@ class FrozenTrunk(Backbone):
                     for name, level in self.trunk(image).items()
                 }
             with write_atomically(path, sync=False) as stream:
-                stream.write(safetensors.torch.save(stored))
+                stream.write(safetensors.torch.save(stored, {"crc32": tensors_checksum(stored)}))
         return {name: level.to(image).permute(0, 3, 1, 2) for name, level in stored.items()}
+
+
+def _read_if_whole(path: Path) -> dict[str, Tensor]:
+    """Return an entry of the cache, or nothing if it is missing or fails its checksum."""
+    try:
+        with safetensors.safe_open(path, "pt") as opened:
+            names, about = opened.keys(), opened.metadata() or {}
+            stored = {name: opened.get_tensor(name) for name in names}
+    except (FileNotFoundError, SafetensorError):
+        return {}
+    return stored if about.get("crc32") == tensors_checksum(stored) else {}
 
 
 def _pad_and_join(maps: list[Tensor]) -> Tensor:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 from detectron2.engine import DefaultPredictor
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from ...config import default_config
 from ...errors import InputError
+from ...storage.checkpointer import SafeCheckpointer
 from ...storage.hub import repository_of, revision_of
 from ...structures import ObjectContext
 
@@ -82,7 +82,7 @@ def _load_whole(model: torch.nn.Module, weights: str) -> None:
         missing[:] = incompatible.missing_keys
 
     with model.register_load_state_dict_post_hook(note):
-        DetectionCheckpointer(model).load(weights)
+        SafeCheckpointer(model).load(weights)
     if missing:
         raise InputError(
             f'the weights "{weights}" lack {len(missing)} of its tensors, such as {missing[0]}. '

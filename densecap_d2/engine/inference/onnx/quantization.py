@@ -4,6 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,24 @@ def quantize(model: onnx.ModelProto) -> onnx.ModelProto:
                 **_WEIGHTS,
                 extra_options={"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT},
             )
-        return onnx.load(path)
+        rounded = onnx.load(path)
+    _sort_nodes(rounded.graph)
+    return rounded
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """Put each node after its inputs. The quantiser overlooks those that a loop's body reads."""
+    nodes = list(graph.node)
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    sorter = TopologicalSorter[int]()
+    for index, node in enumerate(nodes):
+        bodies = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+        for body in bodies:
+            _sort_nodes(body)
+        readers = [node, *(inner for body in bodies for inner in _all_nodes(body))]
+        sorter.add(index, *(makers[name] for n in readers for name in n.input if name in makers))
+    graph.ClearField("node")
+    graph.node.extend(nodes[index] for index in sorter.static_order())
 
 
 @contextmanager
