@@ -54,7 +54,6 @@ setup(
     extras_require={
         "serve": ["fastapi>=0.115", "uvicorn>=0.30"],
         "onnx": ["onnx>=1.17", "onnxruntime>=1.20"],
-        "huggingface": [],  # Commands from before transformers was required name it.
     },
     entry_points={"console_scripts": ["densecap = densecap_d2.cli:main"]},
 )

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import pytest
 from detectron2.engine import DefaultPredictor
+from PIL import Image
 
 from densecap_d2 import CaptionPredictor, DenseCapError, get_config
 from densecap_d2.cli import main
@@ -55,6 +56,18 @@ def test_both_predictors_give_the_same_captions(portrait):
     assert [region["caption"] for region in ours] == list(stock.pred_captions)
     assert [region["score"] for region in ours] == pytest.approx(stock.scores.tolist(), abs=0.01)
     assert "hat" in CaptionPredictor()(portrait, boxes=[HAT])[0]["caption"]
+
+
+def test_it_finds_the_regions_that_it_did_in_the_first_release(portrait):
+    expected = json.loads((ROOT / "tests/fixtures/release1/starter_regions.json").read_text())
+    whole, park = (np.asarray(Image.open(path)) for path in (portrait, ROOT / "docs/starter.jpg"))
+    predictor = CaptionPredictor("starter", device="cpu", top_k=8)
+    for name, pixels in {"portrait": whole, "uniform": whole[280:], "park": park[:, :640]}.items():
+        regions = predictor(pixels)
+        assert [r["caption"] for r in regions] == [r["caption"] for r in expected[name]]
+        for key, tolerance in (("bbox", 0.05), ("score", 1e-3)):
+            values = [[region[key] for region in side] for side in (regions, expected[name])]
+            np.testing.assert_allclose(*values, atol=tolerance)
 
 
 def test_search_finds_the_hat(portrait, capsys):

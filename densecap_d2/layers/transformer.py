@@ -82,8 +82,8 @@ def masked_softmax(scores: Tensor, visible: Tensor) -> Tensor:
 class KeyValueCache:
     """Holds the keys and values (N, heads, words, D / heads) of the words written so far."""
 
-    def __init__(self, max_length: int = 0, *, past: Sequence[Tensor] = ()) -> None:
-        """Begin with the keys and values `past`, if any. It grows, so `max_length` is not used."""
+    def __init__(self, past: Sequence[Tensor] = ()) -> None:
+        """Begin with the keys and values `past`, if any."""
         self.past = past
 
     def append(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,10 +92,6 @@ class KeyValueCache:
             keys, values = torch.cat([self.past[0], keys], 2), torch.cat([self.past[1], values], 2)
         self.past = keys, values
         return keys, values
-
-    def reorder(self, parents: Tensor) -> None:
-        """Make row i continue what was row `parents[i]`."""
-        self.past = [part[parents] for part in self.past]
 
 
 class AddAndNorm(nn.Module):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-
-from ..structures.boxes import to_corners
+from pycocotools import mask
 
 Floats = NDArray[np.float64]
 
@@ -17,23 +16,17 @@ def iou(a: Floats, b: Floats) -> Floats:
 
     An empty box overlaps nothing.
     """
-    shared = _intersections(a, b)
-    union = (a[:, 2] * a[:, 3])[:, None] + b[:, 2] * b[:, 3] - shared
-    return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0))
+    # pycocotools takes an array's memory for rows, and gives a list where there is no box.
+    a, b = (np.ascontiguousarray(boxes, np.float64) for boxes in (a, b))
+    return np.reshape(mask.iou(a, b, [False] * len(b)), (len(a), len(b)))
 
 
 def share_half(one: Sequence[float], other: Sequence[float]) -> bool:
     """Return whether more than half of the smaller box lies in the larger."""
-    a, b = np.array([[one], [other]])
-    return bool(_intersections(a, b)[0, 0] > min(a[0, 2:].prod(), b[0, 2:].prod()) / 2)
-
-
-def _intersections(a: Floats, b: Floats) -> Floats:
-    a, b = to_corners(a), to_corners(b)
-    low = np.maximum(a[:, None, :2], b[:, :2])
-    high = np.minimum(a[:, None, 2:], b[:, 2:])
-    sides = (high - low).clip(min=0)
-    return sides[..., 0] * sides[..., 1]
+    pair = np.array([one, other], np.float64)
+    # Against a "crowd", the overlap is a share of the first box alone.
+    shares = mask.iou(pair, pair, [True, True])
+    return bool(max(shares[0, 1], shares[1, 0]) > 0.5)
 
 
 def merge_regions(boxes: Floats) -> list[NDArray[np.intp]]:

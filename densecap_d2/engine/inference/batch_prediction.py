@@ -20,7 +20,7 @@ from ...data.datasets.matching import rows_of_files
 from ...data.formats.predictions import write_predictions
 from ...data.media.images import ImageError
 from ...data.media.sources import Source
-from ...data.media.videos import is_video, read_frames
+from ...data.media.videos import read_frames
 from ...errors import OutputError
 from ...evaluation.marking import mark_record
 from ...metrics import Meteor
@@ -107,11 +107,7 @@ class _Job:
         self._boxes, self._truth, self._output, self._journal = boxes, truth, output, journal
         self._true_rows = rows_of_files(truth, [s.path for s in sources]) if truth else {}
         self._names = {s.path: s.name or os.path.basename(s.path) for s in sources}
-        self._keys = {}
-        for source in boxes or sources:
-            # The first release journalled frames with estimated times, so a video's key differs.
-            timing = ["time stamps"] if is_video(source.path) else []
-            self._keys[source] = Journal.key(source.path, boxes and boxes[source], *timing)
+        self._keys = {s: Journal.key(s.path, boxes and boxes[s]) for s in boxes or sources}
 
     def caption(self, predictor: CaptionPredictor, every: float) -> list[str]:
         """Do this process's share of what is left, and return a line for each unreadable file."""
