@@ -12,7 +12,7 @@ from torch.distributed.distributed_c10d import _set_pg_timeout
 from densecap_d2 import CaptionTrainer
 from densecap_d2.cli import main
 from densecap_d2.engine.distributed import joined_if_launched
-from densecap_d2.engine.inference import batch_prediction
+from densecap_d2.engine.inference import folder_job
 from densecap_d2.engine.training import context
 
 TIME_LIMIT = 0.2
@@ -43,7 +43,7 @@ if __name__ == "__main__":
             assert main(command) == 0
         comm.synchronize()
         _set_pg_timeout(timedelta(seconds=TIME_LIMIT))
-        batch_prediction.progress = context.progress = ending_late
+        folder_job.progress = context.progress = ending_late
         for command in with_a_late_rank:
             assert main(command) == 0
         be_late(0)  # as when it writes a large report

@@ -1,4 +1,4 @@
-"""Keeps the results of `densecap predict` as they arrive, so that an interrupted run loses none."""
+"""Keeps the results for many files as they arrive, so that an interrupted run loses none."""
 
 import json
 import os
@@ -20,13 +20,13 @@ _FILE_PATTERN = "[0-9a-f]" * 32 + ".jsonl"
 class Journal:
     """Holds an entry for each image or frame, in a file of JSON Lines for each process.
 
-    Memory holds only the lines' places. The journals of other settings lie beside its folder.
+    Memory holds only the lines' places, which `reload` finds. The journals of other settings lie
+    beside its folder.
     """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._own_file = self._new_file()
-        self.reload()
 
     @staticmethod
     def key(path: str, *more: Any) -> str:

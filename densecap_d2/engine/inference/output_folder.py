@@ -1,4 +1,4 @@
-"""Writes the previews and pictures of `densecap predict`, and deletes those that are outdated."""
+"""Writes the previews and pictures of a folder of results, and deletes the outdated ones."""
 
 import os
 import re
@@ -35,9 +35,11 @@ class OutputFolder:
         journals: the folder of the journals.
     """
 
-    def __init__(self, path: Path, command: str = "predict") -> None:
+    def __init__(
+        self, path: Path, command: str = "predict", results: str = "predictions.json"
+    ) -> None:
         self.path, self.command = path, command
-        self.predictions, self.report = path / "predictions.json", path / "report.html"
+        self.predictions, self.report = path / results, path / "report.html"
         self.journals = path / ".progress"
         self._previews, self._pictures = path / "previews", path / "pictures"
 
