@@ -298,3 +298,27 @@ def test_the_page_lists_its_notices_and_the_legend_has_every_colour_and_line(vis
     drawn, named = (set(page.locator(s).evaluate_all(lines)) for s in (".box", "#legend i:visible"))
     assert len(drawn) == 6
     assert drawn == named
+
+
+def test_a_sentence_is_the_alt_text_and_words_find_sentences_keywords_and_names(tmp_path, visit):
+    named = result("a brown puppy", 0.9, [0, 0, 500, 500], name="dog")
+    images = [
+        image("a.jpg", [named, result("a lawn", 0.5, [900, 0, 99, 99])])._replace(sentence=ODD),
+        image("b.jpg", [])._replace(sentence="a quiet street", keywords=["car", "<b>tree"]),
+        image("c.jpg", [result("a kite", 0.5, [0, 0, 99, 99])]),
+    ]
+    page = visit(written(tmp_path, images))
+    alts = page.locator("article img").evaluate_all("images => images.map(image => image.alt)")
+    assert alts == [ODD, "a quiet street", "c.jpg"]
+    assert page.locator(".sentence").all_text_contents() == alts[:2]
+    assert page.locator(".keywords, .name").all_text_contents() == ["dog", "Keywords: car, <b>tree"]
+    for words, name, listed in [
+        ("dog", "a", [named["caption"]]),
+        ("street", "b", []),
+        ("car", "b", []),
+    ]:
+        page.fill("[name=words]", words)
+        assert (page.locator("article h2").all_inner_texts(), captions(page)) == (
+            [f"{name}.jpg"],
+            listed,
+        )

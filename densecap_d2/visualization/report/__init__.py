@@ -24,9 +24,11 @@ class ReportImage(NamedTuple):
         name: the file's name, with no more of its path than other people may see.
         previews: the paths of its previews, relative to the page, the smallest first.
         width, height: the size of the original, in whose pixels the boxes are.
-        results: each has a "caption", and may have a "bbox", a "score" and `mark_regions`' marks.
+        results: each has a "caption", and may have a "bbox", a "score", a "name" and
+            `mark_regions`' marks.
         time: a frame's seconds into its video.
         truth: the true regions, each with its "phrases" and any "bbox"; None if it has no truth.
+        sentence, keywords: of the whole image. The sentence is its alt text too.
     """
 
     name: str
@@ -36,6 +38,8 @@ class ReportImage(NamedTuple):
     results: Sequence[Mapping[str, Any]]
     time: float | None = None
     truth: Sequence[Mapping[str, Any]] | None = None
+    sentence: str = ""
+    keywords: Sequence[str] = ()
 
 
 def write_report(
@@ -91,7 +95,14 @@ def _compact(image: ReportImage, texts: Mapping[str, int]) -> dict[str, Any]:
         [[texts[phrase] for phrase in region["phrases"]], _rounded_box(region)]
         for region in image.truth or ()
     ]
-    return image._asdict() | {"results": results, "truth": None if image.truth is None else truth}
+    names = [texts[result["name"]] if result.get("name") else None for result in image.results]
+    return image._asdict() | {
+        "results": results,
+        "names": names if any(name is not None for name in names) else [],
+        "truth": None if image.truth is None else truth,
+        "sentence": texts[image.sentence] if image.sentence else None,
+        "keywords": [texts[keyword] for keyword in image.keywords],
+    }
 
 
 def _rounded_box(region: Mapping[str, Any]) -> list[float] | None:

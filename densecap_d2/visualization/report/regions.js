@@ -26,6 +26,12 @@ function tallyOf({image, found, missed}) {
   return HAS_TRUTH ? "Not in the truth" : "";
 }
 
+/** Appends an image's sentence and keywords, where it has them. */
+function addDescription(parent, {sentence, keywords}) {
+  if (sentence !== null) add(parent, "p", "sentence", DATA.texts[sentence]).dir = "auto";
+  if (keywords.length) add(parent, "p", "keywords", `Keywords: ${keywords.map(text => DATA.texts[text]).join(", ")}`);
+}
+
 /** Returns what is shown of each region, with the misses first. */
 function describe(image, {results, misses}) {
   const phrases = region => image.truth[region][PHRASES].map(text => DATA.texts[text]).join(" / ");
@@ -40,7 +46,7 @@ function describe(image, {results, misses}) {
       const truth = row[REGION] === undefined ? [] : [`true: ${phrases(row[REGION])}`];
       return {
         label: `${place + 1}`, kind: DATA.verdicts[row[VERDICT]] ?? (HAS_TRUTH ? "unjudged" : ""),
-        caption: DATA.texts[row[TEXT]], score: row[SCORE], box: row[BOX],
+        caption: DATA.texts[row[TEXT]], name: DATA.texts[image.names[place]], score: row[SCORE], box: row[BOX],
         note: truth.length && [...truth, ...measure("IoU", row[IOU]), ...measure("METEOR", row[METEOR])].join(" · "),
       };
     }),
@@ -78,7 +84,9 @@ class RegionView {
     Object.assign(this, {chosen, onChoose});
     this.figure = add(figureParent, "figure");
     this.figure.style.setProperty("--ratio", chosen.image.width / chosen.image.height);
-    Object.assign(add(this.figure, "img"), {loading: "lazy", draggable: false, alt: chosen.image.name, src: source});
+    const alt = DATA.texts[chosen.image.sentence] ?? chosen.image.name;
+    Object.assign(add(this.figure, "img"), {loading: "lazy", draggable: false, alt, src: source});
+    addDescription(listParent, chosen.image);
     this.list = add(listParent, "ol");
     this.more = Object.assign(add(listParent, "button", "more"), {onclick: onUnfold});
     this.list.onkeydown = event => this.#moveFocus(event);
@@ -128,6 +136,7 @@ class RegionView {
     const text = add(item, "span", "text");
     add(text, "span", "caption", region.caption).dir = "auto";
     if (region.note) add(text, "small", "", region.note);
+    if (region.name) add(item, "span", "name", region.name);
     if (region.score !== null) add(item, "span", "score", region.score.toPrecision(3));
     Object.assign(item, {
       tabIndex: place ? -1 : 0,

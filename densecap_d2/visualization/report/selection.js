@@ -54,7 +54,8 @@ function select(state) {
     selection.found += chosen.found;
     selection.missed += chosen.missed;
     if (file && !foldedNames[index].includes(file)) return;
-    if (!regions && (matches || state.show)) return;
+    const isDescribed = matches && [image.sentence, ...image.keywords].some(text => matches[text]);
+    if (!regions && (state.show || (matches && !isDescribed))) return;
     selection.images.push(chosen);
     selection.regions += regions;
   });
@@ -79,7 +80,8 @@ function selectRegions(image, index, {least, kind, verdict, matches}) {
       chosen.meteor += row[METEOR] ?? 0;
     }
     if (kind && row[VERDICT] !== verdict) continue;
-    if (!matches || matches[row[TEXT]] || (hasRegion && trueMatches[row[REGION]])) chosen.results.push(place);
+    const fits = !matches || matches[row[TEXT]] || matches[image.names[place]];
+    if (fits || (hasRegion && trueMatches[row[REGION]])) chosen.results.push(place);
   }
   for (let region = 0; region < truth.length; region++) {
     if (isFound[region]) continue;
