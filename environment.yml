@@ -29,6 +29,7 @@ dependencies:
       # PyPI's build has the C parser, and conda-forge's does not.
       - ijson==3.5.*
       - chardet==7.8.*
+      - lxml==6.1.*
       - pycocoevalcap==1.2
       - av==19.*
       - pillow-avif-plugin==1.6.*

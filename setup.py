@@ -37,6 +37,7 @@ setup(
         "huggingface_hub>=1.0",
         "ijson>=3.1",
         "lazy-loader>=0.4",
+        "lxml>=5",
         "matplotlib>=3.11",
         "numkong>=7.8",
         "pillow>=10.3",

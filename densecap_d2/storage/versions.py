@@ -10,6 +10,7 @@ STORE_FORMAT = 1
 INDEX_FORMAT = 3
 VECTOR_INDEX_FORMAT = 2
 PHRASE_BANK_FORMAT = 1
+SIDECAR_FORMAT = 1
 
 
 def require_known_format(what: object, version: int, newest: int) -> None:

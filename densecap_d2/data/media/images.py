@@ -5,8 +5,10 @@ import io
 import logging
 import re
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,8 @@ from ...storage.files import StrPath
 from .colours import CodePoints, from_code_points, from_profile
 
 logger = logging.getLogger(__name__)
+
+Read = TypeVar("Read")
 
 MAX_PIXELS = 250_000_000
 _JPEG_XL_STARTS = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
@@ -53,13 +57,28 @@ def read_image(path: StrPath | bytes, channel_order: str = "RGB") -> NDArray[np.
     Returns:
         (height, width, 3)
     """
+
+    def read(image: Image.Image) -> NDArray[np.uint8]:
+        pixels = to_pixels(image)
+        if _has_more_pictures(image):
+            part = "page" if image.format == "TIFF" else "frame"
+            logger.warning(
+                "%s has several %ss, and only one %s was read.", _name_of(path), part, part
+            )
+        return pixels
+
+    return in_order(read_with(path, read), channel_order)
+
+
+def read_with(path: StrPath | bytes, read: Callable[[Image.Image], Read]) -> Read:
+    """Return what `read` takes from an opened image, or raise an `ImageError` with the cause."""
     name = _name_of(path)
     _register_phone_formats()
     try:
         try:
-            pixels = _decode(path)
+            return _decode(path, read)
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-            pixels = _decode_beyond_pillows_limit(path)
+            return _decode_beyond_pillows_limit(path, read)
     except FileNotFoundError:
         raise ImageError(f"{name}: the image does not exist.", "missing_image") from None
     except UnidentifiedImageError:
@@ -72,7 +91,6 @@ def read_image(path: StrPath | bytes, channel_order: str = "RGB") -> NDArray[np.
     except Exception as error:  # On a damaged file, Pillow's decoders raise errors of many kinds.
         cause = getattr(error, "strerror", None) or str(error).strip()
         raise ImageError(f"{name}: the image cannot be read ({cause}).") from None
-    return in_order(pixels, channel_order)
 
 
 def read_size(path: StrPath) -> tuple[int, int]:
@@ -143,7 +161,7 @@ def _register_phone_formats() -> None:
     importlib.import_module("pillow_heif").register_heif_opener()
 
 
-def _decode(path: StrPath | bytes) -> NDArray[np.uint8]:
+def _decode(path: StrPath | bytes, read: Callable[[Image.Image], Read]) -> Read:
     source = io.BytesIO(path) if isinstance(path, bytes) else io.FileIO(path)
     with io.BufferedReader(source) as file:
         if file.peek().startswith(_JPEG_XL_STARTS):
@@ -151,13 +169,7 @@ def _decode(path: StrPath | bytes) -> NDArray[np.uint8]:
         with Image.open(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            pixels = to_pixels(image)
-            if _has_more_pictures(image):
-                part = "page" if image.format == "TIFF" else "frame"
-                logger.warning(
-                    "%s has several %ss, and only one %s was read.", _name_of(path), part, part
-                )
-    return pixels
+            return read(image)
 
 
 def _has_more_pictures(image: Image.Image) -> bool:
@@ -175,7 +187,9 @@ def _has_more_pictures(image: Image.Image) -> bool:
     return True
 
 
-def _decode_beyond_pillows_limit(path: StrPath | bytes) -> NDArray[np.uint8]:
+def _decode_beyond_pillows_limit(
+    path: StrPath | bytes, read: Callable[[Image.Image], Read]
+) -> Read:
     """Decode an image that Pillow has refused for its size, such as a phone's 200 megapixels.
 
     Pillow's limit is a global, with no argument in its place. So it is raised for such an image
@@ -184,6 +198,6 @@ def _decode_beyond_pillows_limit(path: StrPath | bytes) -> NDArray[np.uint8]:
     with _PILLOW_LIMIT_LOCK:
         before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
         try:
-            return _decode(path)
+            return _decode(path, read)
         finally:
             Image.MAX_IMAGE_PIXELS = before

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ def find_paths(inputs: Sequence[str], *, videos: bool) -> list[str]:
     """Return the files that are named, whatever they are, and the images in the named folders.
 
     Folders are searched at any depth. A warning counts what was passed over in each, except the
-    pictures that our own commands drew.
+    pictures that our own commands drew. XMP sidecars are passed over even where they are named.
     """
     return [path for path, _ in _find(inputs, videos).values()]
 
@@ -52,7 +53,7 @@ def find_paths(inputs: Sequence[str], *, videos: bool) -> list[str]:
 def _find(inputs: Sequence[str], videos: bool) -> dict[str, tuple[str, str]]:
     """Return by absolute path each file's path as given, and the folder that holds its input."""
     found: dict[str, tuple[str, str]] = {}
-    for named in map(_without_tilde, inputs):
+    for named in map(_without_tilde, filterfalse(_is_sidecar, inputs)):
         parent = os.path.dirname(os.path.abspath(named))
         for path in _walk(named, videos) if os.path.isdir(named) else [named]:
             found.setdefault(os.path.abspath(path), (path, parent))
@@ -60,6 +61,10 @@ def _find(inputs: Sequence[str], videos: bool) -> dict[str, tuple[str, str]]:
         cause = "does not exist" if found else "holds no image"
         raise InputError(f"{next(iter(found), inputs[0])} {cause}.")
     return found
+
+
+def _is_sidecar(path: str) -> bool:
+    return path.lower().endswith(".xmp")
 
 
 def _without_tilde(path: str) -> str:
@@ -97,7 +102,7 @@ def _walk(top: str, videos: bool) -> Iterator[str]:
                 other_folders["hidden" if name.startswith(".") else "symlinked"].append(path)
         holds_our_output = folder != top and OUTPUT_MARK in names
         marks = {name for name in names if name[0] == "." and name.endswith(RECEIPT_ENDING)}
-        for name in sorted(set(names) - marks):
+        for name in filterfalse(_is_sidecar, sorted(set(names) - marks)):
             path = os.path.join(folder, name)
             if name.startswith("."):
                 other_files["hidden"] += 1
