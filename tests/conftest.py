@@ -69,7 +69,7 @@ def warm_meteor(meteor, monkeypatch):
         "cli.score",
         "evaluation.evaluators",
         "engine.inference.batch_prediction",
-        "engine.training.finetuning",
+        "engine.training.finetuning.pipeline",
     ):
         monkeypatch.setattr(f"densecap_d2.{module}.Meteor", lambda: contextlib.nullcontext(meteor))
 

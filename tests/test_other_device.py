@@ -11,7 +11,7 @@ from densecap_d2 import CaptionPredictor, CaptionTrainer, RegionIndex
 from densecap_d2.cli import main
 from densecap_d2.engine.retrieval.query_encoder import TOWER_FILES, QueryEncoder
 from densecap_d2.engine.training.context import StorePlan
-from densecap_d2.engine.training.finetuning_losses import LossesThatKeep
+from densecap_d2.engine.training.finetuning.losses import LearningWithoutForgetting
 from densecap_d2.engine.training.samples import SampleWriter
 from densecap_d2.modeling import Resampler, WordEmbedding
 from densecap_d2.modeling.etdc.phrase_memory import PhraseBank
@@ -141,7 +141,7 @@ def test_a_feature_pyramid_learns_and_predicts(storage):
 
 def test_fine_tuning_distils_its_teacher(storage):
     model, teacher = tiny_model(ON_DEVICE).train(), tiny_model(ON_DEVICE)
-    losses = LossesThatKeep(model, teacher)([random_input(["a ring"]), random_input()])
+    losses = LearningWithoutForgetting(model, teacher)([random_input(["a ring"]), random_input()])
     sum(losses.values()).backward()
     assert "loss_distillation" in losses
 

@@ -64,10 +64,13 @@ def main() -> int:
             add("--images", type=positive, default=10_000)
             add("--regions", type=positive, default=32, help="of each image")
         elif name == "finetuning":
-            add("--model", default=STARTER, metavar="DIR")
+            add("--model", default=GENERAL, metavar="DIR")
+            add("--name", default="cat", help="a class of Pascal VOC")
+            add("--word", default="moggy", help="the word to teach for it, in lower case")
+            add("--images", type=positive, default=30, help="to test on, with it and without it")
+            add("--seed", type=int, default=0, help="draws the photographs")
+            add("--steps", type=positive)
             add("--forget", action="store_true")
-            add("--baseline", action="store_true", help="also score the model as it was")
-            add("--dev", action="store_true", help="use the photographs for choosing settings")
         elif name != "deformable":
             add_config_arguments(options, default="visual_genome/etdc.yaml")
     args = parser.parse_args()

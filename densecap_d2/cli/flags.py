@@ -113,6 +113,12 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
     add("labels", metavar="LABELS", help="a file or folder of regions, in any format")
     add("--images", default="", metavar="DIR", help="the images' folder")
     add("--output", required=True, type=Path, metavar="DIR", help="a new folder for the model")
+    add(
+        "--report",
+        type=Path,
+        metavar="DIR",
+        help="a new folder for the report; default: OUTPUT-report",
+    )
     add_model_arguments(parser)
     add("--forget", action="store_true", help="learn the labels alone, and lose what was known")
     add("--steps", type=positive, metavar="N", help="the most to take; default: by the data")
