@@ -8,7 +8,11 @@ from densecap_d2.cli import main
 
 from .helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("densecap_d2/*/*.md")]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+    *ROOT.glob("densecap_d2/*/*.md"),
+]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/predicting.md", "docs/search.md"])
