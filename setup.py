@@ -13,11 +13,13 @@ setup(
     description="Dense captioning for detectron2",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
+    license="Apache-2.0",  # of the code; each model's card states the terms of its weights
     python_requires=">=3.11",
     packages=[
         *find_packages(include=["densecap_d2*"]),
         *(".".join(["densecap_d2", *folder.parts]) for folder in CONFIG_FOLDERS),
     ],
+    py_modules=["densecap_command"],
     package_dir={"densecap_d2": "densecap_d2", "densecap_d2.configs": "configs"},
     package_data={
         "": ["*.yaml", "*.html", "*.css", "*.js", "*.pyi", "py.typed"],
@@ -56,5 +58,5 @@ setup(
         "serve": ["fastapi>=0.115", "uvicorn>=0.30"],
         "onnx": ["onnx>=1.17", "onnxruntime>=1.20"],
     },
-    entry_points={"console_scripts": ["densecap = densecap_d2.cli:main"]},
+    entry_points={"console_scripts": ["densecap = densecap_command:main"]},
 )

@@ -1,5 +1,7 @@
 """Defines the errors that a user can mend. Commands print them without a traceback."""
 
+import importlib.util
+
 
 class DenseCapError(Exception):
     """Is the base of the errors whose message names the place, the cause and the cure."""
@@ -27,3 +29,14 @@ class LaterFormatError(InputError, WeightsError):
 
 class JavaError(DenseCapError, RuntimeError):
     """A scorer that runs on Java could not be started, or stopped answering."""
+
+
+def require_detectron2() -> None:
+    """Say how to get detectron2 if it is missing, since pip cannot install it with this package."""
+    if importlib.util.find_spec("detectron2") is None:
+        raise ModuleNotFoundError(
+            "densecap_d2 needs detectron2, which is not on PyPI. Run `make env` in the checkout, "
+            "or `conda install -c conda-forge detectron2`, or build it from "
+            "https://github.com/facebookresearch/detectron2.",
+            name="detectron2",
+        )

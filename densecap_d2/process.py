@@ -1,4 +1,4 @@
-"""Makes the two changes to the whole process that the CPU kernels need."""
+"""Makes two changes to the whole process, for the commands and for `tune_for_cpu`."""
 
 import ctypes
 import faulthandler
@@ -12,7 +12,13 @@ _MALLOC_VARIABLES = {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "GLIBC_
 _STDERR = 2
 
 
-def keep_freed_memory() -> None:
+def tune_process() -> None:
+    """Keep freed memory for reuse, and give signals a stack of their own."""
+    _keep_freed_memory()
+    _give_signals_a_stack()
+
+
+def _keep_freed_memory() -> None:
     """Stop glibc from handing freed tensors back to the system, unless the user has tuned it.
 
     Each page would fault again at the next image. By default its limits follow the largest block
@@ -24,7 +30,7 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, _MOST_BYTES_KEPT)
 
 
-def give_signals_a_stack() -> None:
+def _give_signals_a_stack() -> None:
     """Have the main thread, which gets Ctrl-C and SIGTERM, handle them on a stack of their own.
 
     A signal that arrives on the usual stack during oneDNN's plain matrix product corrupts the heap.

@@ -8,6 +8,8 @@ import sys
 import pytest
 import yaml
 
+import densecap_d2
+
 from .helpers import ROOT, tiny_arguments
 
 OFFLINE = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
@@ -37,6 +39,11 @@ def test_importing_reads_no_file_and_no_network():
     assert run(sys.executable, "-c", WATCHED_IMPORT).strip() == "[]"
 
 
+def test_the_citation_and_the_changelog_have_the_packages_version():
+    assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == densecap_d2.__version__
+    assert (ROOT / "CHANGELOG.md").read_text().split("\n## ")[1].startswith(densecap_d2.__version__)
+
+
 def as_wheel(source):
     run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--wheel-dir", source / "dist", source)
     return next(source.glob("dist/*.whl"))
@@ -58,7 +65,7 @@ def test_the_installed_package_trains_and_predicts_far_from_the_checkout(
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("densecap_d2", "configs"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.py", "pyproject.toml", "README.md"):
+    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE", "densecap_command.py"):
         shutil.copy(ROOT / name, source)
     run(sys.executable, "-m", "pip", "install", *OFFLINE, "--target", site, packed(source))
     shutil.rmtree(source)
@@ -69,6 +76,7 @@ def test_the_installed_package_trains_and_predicts_far_from_the_checkout(
     assert configs[0] == configs[1]
 
     there = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    assert list(site.glob("*.dist-info/licenses/LICENSE"))
     options = {"DATASETS.TRAIN": scenes_folder / "regions.json", "OUTPUT_DIR": "run"}
     run(site / "bin" / "densecap", "train", *tiny_arguments(options), **there)
     assert (tmp_path / "run" / "model_final.pth").exists()

@@ -13,6 +13,7 @@ from densecap_d2 import DenseCapError
 from densecap_d2.choices import GENERAL, PRECISIONS, RUNTIMES, STARTER
 from densecap_d2.cli.common import start_logging
 from densecap_d2.cli.flags import add_config_arguments, positive
+from densecap_d2.process import tune_process
 
 JOBS = {
     "inference": models.inference,
@@ -75,6 +76,7 @@ def main() -> int:
             add_config_arguments(options, default="visual_genome/etdc.yaml")
     args = parser.parse_args()
     start_logging(quiet=True)
+    tune_process()
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
     try:

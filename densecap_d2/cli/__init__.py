@@ -10,13 +10,16 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from ..errors import DenseCapError
+from ..errors import DenseCapError, require_detectron2
+from ..process import tune_process
 from .flags import build_parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return 0 if done, 1 if some inputs failed, or 2 for unusable input."""
     args = build_parser().parse_args(arguments)
+    require_detectron2()
+    tune_process()
     try:
         command = _load(args.command) if arguments is None else _import(args.command)
         status = int(command.run(args))

@@ -12,7 +12,6 @@ from detectron2.utils import comm
 
 from ..config import first_default_config, get_config, leaves
 from ..errors import WeightsError
-from ..layers import tune_for_cpu
 from ..modeling import Captioner
 from ..storage.checkpointer import SafeCheckpointer
 from ..storage.checksums import is_whole_checkpoint
@@ -102,7 +101,7 @@ def model_config(
 
 
 def load_model(cfg: CfgNode) -> Captioner:
-    """Return the model with the weights of `MODEL.WEIGHTS`, tuned and ready to predict."""
+    """Return the model with the weights of `MODEL.WEIGHTS`, ready to predict."""
     if not cfg.MODEL.WEIGHTS:
         raise WeightsError(
             "MODEL.WEIGHTS is empty. Give a trained model: its folder or checkpoint."
@@ -110,7 +109,6 @@ def load_model(cfg: CfgNode) -> Captioner:
     model: Captioner = build_model(cfg).eval()
     AtomicCheckpointer(model).load(cfg.MODEL.WEIGHTS)
     model.weight_check.require_complete()
-    tune_for_cpu(model)
     return model
 
 

@@ -29,7 +29,8 @@ class DilatedContext(nn.Module):
             maps: (B, in channels, height, width)
             inside: (B, 1, height, width), false on padding.
         """
-        maps = maps * inside
+        # In the other layout oneDNN takes a kernel that a signal can make corrupt the heap.
+        maps = (maps * inside).contiguous(memory_format=torch.channels_last)
         average = mean_inside(maps, inside)[:, :, None, None]
         outputs = [branch(maps, inside) for branch in self.branches]
         return torch.cat([*outputs, self.pooled(average, inside)], dim=1)

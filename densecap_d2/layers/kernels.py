@@ -4,7 +4,7 @@ import detectron2.layers
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .process import give_signals_a_stack, keep_freed_memory
+from ..process import tune_process
 
 _VECTOR = 16  # channels in an AVX-512 register
 
@@ -34,10 +34,9 @@ def tune_for_cpu(model: nn.Module) -> None:
     """Switch a model's detectron2 convolutions to `FoldedConv2d`, and prepare the process.
 
     Only the layers' classes change. Their tensors, names and hooks stay, so the model can still be
-    trained, saved and moved to a GPU. `CaptionPredictor` and `CaptionTrainer` take this step.
+    trained, saved and moved to a GPU. The commands and `CaptionTrainer` take this step.
     """
     for module in model.modules():
         if type(module) is detectron2.layers.Conv2d:
             module.__class__ = FoldedConv2d
-    keep_freed_memory()
-    give_signals_a_stack()
+    tune_process()

@@ -1,6 +1,7 @@
 """SigLIP's text tower, which search and labelling use. Captioning never loads it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -18,14 +19,13 @@ class TextTower:
     def __init__(self, source: str, device: str | torch.device = "cpu") -> None:
         """Load the tower from a Hugging Face repository, or from a folder with its files."""
         from tokenizers import Tokenizer
-        from transformers import SiglipTextModel, logging
+        from transformers import SiglipTextModel
 
-        logging.set_verbosity_error()  # It would list each weight of the image tower as unused.
-        logging.disable_progress_bar()
         try:
             *_, folder = (find_hub_file(source, name).parent for name in _FILES)
             self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-            self._model = SiglipTextModel.from_pretrained(folder).to(device).eval()
+            with _quietly():
+                self._model = SiglipTextModel.from_pretrained(folder).to(device).eval()
         except Exception as error:  # The hub's client and the loaders share no base class.
             raise WeightsError(
                 f'The text tower of "{source}" cannot be loaded: {error}\n'
@@ -46,3 +46,19 @@ class TextTower:
             raise InputError(f"A phrase has {longest} tokens, and the model reads {self._length}.")
         tokens = torch.tensor(rows, device=self._model.device)
         return F.normalize(self._model(tokens).pooler_output, dim=1)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Keep transformers from listing each weight of the image tower as unused."""
+    from transformers import logging
+
+    level, had_progress_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if had_progress_bar:
+            logging.enable_progress_bar()

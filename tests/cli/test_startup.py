@@ -1,16 +1,16 @@
 import json
 import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
 
 from ..helpers import ROOT
 
-SCRIPT = Path(sysconfig.get_path("scripts"), "densecap")
+COMMAND = ["-m", "densecap_command"]  # what the `densecap` script calls
 TRAIN_NET = ROOT / "tools" / "train_net.py"
 REGISTERED = """
+import sys, sysconfig
+sys.argv[:] = [sysconfig.get_path("scripts") + "/densecap", "--help"]
 import densecap_d2
 from detectron2.data import DatasetCatalog
 from detectron2.modeling import META_ARCH_REGISTRY
@@ -28,15 +28,9 @@ def run_and_list_imports(*words):
 @pytest.mark.parametrize(
     ("program", "words", "status"),
     [
-        *(
-            (program, words, status)
-            for program in (["-m", "densecap_d2"], [SCRIPT])
-            for words, status in (
-                (["--help"], 0),
-                (["predict", "--help"], 0),
-                (["train", "--nope"], 2),
-            )
-        ),
+        (COMMAND, ["--help"], 0),
+        (COMMAND, ["predict", "--help"], 0),
+        (COMMAND, ["train", "--nope"], 2),
         ([TRAIN_NET], ["--help"], 0),
         ([TRAIN_NET], ["--nope"], 2),
     ],
@@ -49,16 +43,15 @@ def test_help_and_usage_errors_load_no_large_library(program, words, status):
     assert not imported & {"torch", "detectron2", "numpy"}
 
 
-def test_a_users_package_of_a_like_name_still_gets_every_part_registered(tmp_path):
-    (tmp_path / "densecap").mkdir()
-    (tmp_path / "densecap" / "__init__.py").write_text(REGISTERED)
-    (tmp_path / "densecap" / "__main__.py").touch()
-    subprocess.run([sys.executable, "-m", "densecap", "densecap_d2"], cwd=tmp_path, check=True)
+def test_importing_registers_every_part_whatever_the_arguments_are():
+    subprocess.run([sys.executable, "-c", REGISTERED], check=True)
 
 
 @pytest.mark.usefixtures("starter_trunk")
 def test_predicting_loads_no_library_that_only_draws_or_trains(portrait, tmp_path):
-    done, imported = run_and_list_imports(SCRIPT, "predict", portrait, "--output", tmp_path / "out")
+    done, imported = run_and_list_imports(
+        *COMMAND, "predict", portrait, "--output", tmp_path / "out"
+    )
     assert done.returncode == 0
     assert json.loads((tmp_path / "out" / "predictions.json").read_text())
     assert not imported & {"matplotlib", "tensorboard"}

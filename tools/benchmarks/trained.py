@@ -42,7 +42,7 @@ _BEST = 10
 def predict(args: argparse.Namespace) -> Figures:
     """Time the command on one photograph from start to end, and then each further photograph."""
     paths = [record["file_name"] for record in load_dataset(args.dataset)]
-    command = [sys.executable, "-m", "densecap_d2", "predict", paths[0]]
+    command = [sys.executable, "-m", "densecap_command", "predict", paths[0]]
     command += ["--model", args.model, "--device", args.device]
     command += ["--runtime", args.runtime, "--precision", args.precision, "--output"]
     environment = os.environ | {"OMP_NUM_THREADS": str(args.threads)}

@@ -19,6 +19,7 @@ from ...data.media.images import ImageError
 from ...data.media.sources import Source
 from ...data.media.videos import is_video, read_frames
 from ...errors import OutputError
+from ...layers import tune_for_cpu
 from ...progress import progress
 from ...storage.files import digest
 from ...visualization.report import ReportImage
@@ -56,6 +57,8 @@ class FolderJob(ABC):
             options: those of `CaptionPredictor`. All but the batch's size change the results.
         """
         self.predictor = CaptionPredictor(cfg, **options)
+        if hasattr(self.predictor, "model"):  # An ONNX runtime has none.
+            tune_for_cpu(self.predictor.model)
         self.output, self._every = output, every
         self._keys = {source: Journal.key(source.path, more) for source, more in given.items()}
         settings = sorted(item for item in options.items() if item[0] != "batch_size")

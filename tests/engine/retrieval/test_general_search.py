@@ -50,7 +50,7 @@ def test_it_finds_by_meaning_and_by_example_and_then_needs_no_model(portrait, tr
         assert iou(np.array([hits[0]["bbox"]]), np.array([HAT])) >= 0.5
     assert index.search("a pizza on a plate", threshold=THRESHOLD) == []
 
-    command = [sys.executable, "-X", "importtime", "-m", "densecap_d2", "search", "a hat"]
+    command = [sys.executable, "-X", "importtime", "-m", "densecap_command", "search", "a hat"]
     command += [portrait.parent, "--model", "general", "--trunk", trunk, "--json"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1, done.stderr[-2000:]
