@@ -13,7 +13,7 @@ from .errors import DenseCapError, require_detectron2
 
 require_detectron2()
 
-from .config import add_densecap_config, get_config
+from .config import add_densecap_config, get_config, register_config_keys
 from .data import CaptionMapper, register_dense_captions, register_image_captions
 from .engine.inference.predictor import CaptionPredictor
 from .engine.retrieval.region_index import RegionIndex
@@ -44,6 +44,7 @@ __all__ = [
     "add_densecap_config",
     "get_config",
     "prepare_for_training",
+    "register_config_keys",
     "register_dense_captions",
     "register_image_captions",
     "tune_for_cpu",

@@ -2,6 +2,10 @@
 
 import importlib.util
 
+IMPORT_CURE = (
+    "If your own code registers it, give the command --import MODULE, or in Python import it first."
+)
+
 
 class DenseCapError(Exception):
     """Is the base of the errors whose message names the place, the cause and the cure."""

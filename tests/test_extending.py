@@ -3,7 +3,10 @@
 import contextlib
 import json
 import re
+import shlex
 import shutil
+import subprocess
+import sys
 
 import matplotlib.cbook
 import pytest
@@ -20,6 +23,8 @@ from densecap_d2 import (
     DenseCapError,
     prepare_for_training,
 )
+from densecap_d2.cli import main
+from densecap_d2.config import loading
 
 from .helpers import ACN, ROOT, random_input, tiny_config, tiny_model
 
@@ -51,10 +56,18 @@ def examples(tmp_path_factory, starter_trunk):
         patch.setenv("DENSECAP_CACHE", str(folder / "cache"))
         patch.setattr(model_zoo, "get_config", untrained_zoo_config)
         torch.manual_seed(0)
-        for program in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-            exec(program, names)
-    DatasetCatalog.remove("mine")
-    MetadataCatalog.remove("mine")
+        patch.setattr(sys, "path", list(sys.path))
+        patch.setattr(loading, "_OWN_KEYS", [])
+        for language, text in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+            if file := re.match(r"# (\w+\.\w+)\n", text):
+                (folder / file[1]).write_text(text)
+            elif language == "sh":
+                assert {main(shlex.split(line)[1:]) for line in text.splitlines()} == {0}
+            else:
+                exec(text, names)
+    for name in ("mine", "uniforms"):
+        DatasetCatalog.remove(name)
+        MetadataCatalog.remove(name)
     return folder, names
 
 
@@ -88,6 +101,20 @@ def test_a_head_of_ones_own_trains_predicts_and_is_searched(examples):
     assert regions[0]["caption"] == "shako"
     assert names["hits"][0]["caption"] == "shako"
     assert names["hits"][0]["bbox"] == pytest.approx(HAT, abs=40)
+
+
+def test_a_new_process_needs_the_import_and_then_gives_the_same_regions(examples, tmp_path):
+    command = [sys.executable, "-m", "densecap_command", "predict", "photo.jpg"]
+    command += ["--model", "word_model", "--output", tmp_path]
+    refused = subprocess.run(command, cwd=examples[0], capture_output=True, text=True)
+    assert (refused.returncode, "--import MODULE" in refused.stderr) == (2, True)
+    subprocess.run([*command, "--import", "last_word"], cwd=examples[0], check=True)
+    found, expected = (
+        [region["caption"] for region in json.loads((folder / "predictions.json").read_text())]
+        for folder in (tmp_path, examples[0] / "words")
+    )
+    assert found == expected
+    assert "shako" in found
 
 
 def test_a_model_of_lazyconfig_takes_a_step(examples):

@@ -78,7 +78,8 @@ def test_the_installed_package_trains_and_predicts_far_from_the_checkout(
     there = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert list(site.glob("*.dist-info/licenses/LICENSE"))
     options = {"DATASETS.TRAIN": scenes_folder / "regions.json", "OUTPUT_DIR": "run"}
-    run(site / "bin" / "densecap", "train", *tiny_arguments(options), **there)
+    (tmp_path / "mine.yaml").write_text("_BASE_: scenes/etdc.yaml")
+    run(site / "bin" / "densecap", "train", *tiny_arguments(options, "mine.yaml"), **there)
     assert (tmp_path / "run" / "model_final.pth").exists()
     run(site / "bin" / "densecap", "predict", portrait, "--output", "out", "--top-k", 2, **there)
     assert len(json.loads((tmp_path / "out" / "predictions.json").read_text())) == 2

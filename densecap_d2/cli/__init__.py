@@ -13,6 +13,7 @@ from types import ModuleType
 from ..errors import DenseCapError, require_detectron2
 from ..process import tune_process
 from .flags import build_parser
+from .user_code import import_user_code
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     tune_process()
     try:
         command = _load(args.command) if arguments is None else _import(args.command)
+        import_user_code(args.imports)
         status = int(command.run(args))
         sys.stdout.flush()
         return status

@@ -236,5 +236,14 @@ def build_parser() -> argparse.ArgumentParser:
         _label,
     ):
         name, about = add_flags.__name__.removeprefix("_"), add_flags.__doc__
-        add_flags(commands.add_parser(name, help=about, description=about))
+        command = commands.add_parser(name, help=about, description=about)
+        add_flags(command)
+        command.add_argument(
+            "--import",
+            dest="imports",
+            action="append",
+            default=[],
+            metavar="MODULE",
+            help="a name or a .py file that registers your own parts or data sets; may be repeated",
+        )
     return parser

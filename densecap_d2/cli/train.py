@@ -25,6 +25,7 @@ from ..errors import InputError
 from ..layers import tune_for_cpu
 from ..storage.outputs import require_apart
 from .common import config_from, start_logging
+from .user_code import import_user_code
 
 
 def run(args: argparse.Namespace) -> int:
@@ -58,10 +59,12 @@ def _check_processes(args: argparse.Namespace) -> None:
 
 
 def _work(cfg: CfgNode, args: argparse.Namespace) -> None:
+    import_user_code(args.imports)  # A process of --num-gpus starts without it.
     try:
         _train_or_evaluate(cfg, args)
     except StoreError as error:
-        command = shlex.join(["densecap", "context", "--config-file", args.config_file, *args.opts])
+        flags = [*(f"--import={name}" for name in args.imports), "--config-file", args.config_file]
+        command = shlex.join(["densecap", "context", *flags, *args.opts])
         raise InputError(f"{error.cause} Run: {command}") from None
 
 

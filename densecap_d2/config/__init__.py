@@ -1,7 +1,7 @@
 """Which options are there, where do configs come from, and which options belong to the weights?"""
 
 from .defaults import add_densecap_config, default_config, first_default_config, leaves
-from .loading import GENERAL, STARTER, get_config
+from .loading import GENERAL, STARTER, get_config, register_config_keys
 
 __all__ = [
     "GENERAL",
@@ -11,4 +11,5 @@ __all__ = [
     "first_default_config",
     "get_config",
     "leaves",
+    "register_config_keys",
 ]

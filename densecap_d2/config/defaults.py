@@ -192,11 +192,11 @@ def _first_defaults() -> CfgNode:
     return CfgNode.load_cfg(Path(__file__).with_name("first_defaults.yaml").read_text("utf-8"))
 
 
-def leaves(cfg: CfgNode, key: str) -> Iterator[tuple[str, Any]]:
+def leaves(cfg: CfgNode, key: str = "") -> Iterator[tuple[str, Any]]:
     """Yield a dotted key such as "MODEL.ETDC.WIDTH" with its value, or all those under it."""
-    value = reduce(getitem, key.split("."), cfg)
+    value = reduce(getitem, key.split(".") if key else [], cfg)
     if isinstance(value, CfgNode):
         for name in value:
-            yield from leaves(cfg, f"{key}.{name}")
+            yield from leaves(cfg, f"{key}.{name}" if key else name)
     else:
         yield key, value

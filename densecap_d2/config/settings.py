@@ -11,6 +11,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from torch import Tensor
 
+from ..errors import LaterFormatError
 from ..storage.versions import CHECKPOINT_FORMAT, require_known_format
 from ..storage.weights_file import RECORD_KEY, Weights, tensor_to_text, text_to_tensor
 from .defaults import default_config, first_default_config, leaves
@@ -68,6 +69,11 @@ def decode_record(encoded: Tensor) -> dict[str, Any]:
     """Return the settings that a checkpoint's record is certain of."""
     record = json.loads(tensor_to_text(encoded))
     require_known_format("The checkpoint", record["format"], CHECKPOINT_FORMAT)
+    if unknown := sorted(record["settings"].keys() - dict(leaves(default_config())).keys()):
+        raise LaterFormatError(
+            f"The checkpoint depends on {', '.join(unknown)}, which this densecap_d2 does not "
+            "have. Upgrade densecap_d2."
+        )
     defaults = weight_settings(first_default_config()) if record.get("others_are_default") else {}
     return defaults | dict(record["settings"])
 

@@ -11,7 +11,7 @@ from detectron2.modeling import build_model
 from detectron2.utils import comm
 
 from ..config import first_default_config, get_config, leaves
-from ..errors import WeightsError
+from ..errors import IMPORT_CURE, InputError, WeightsError
 from ..modeling import Captioner
 from ..storage.checkpointer import SafeCheckpointer
 from ..storage.checksums import is_whole_checkpoint
@@ -100,13 +100,28 @@ def model_config(
     return cfg
 
 
+def build_captioner(cfg: CfgNode) -> Captioner:
+    """Return the config's model, or say which of its parts is not registered."""
+    try:
+        model = build_model(cfg)
+    except KeyError as error:
+        if "registry" not in str(error):  # detectron2's registries have no error of their own.
+            raise
+        raise InputError(f"{error.args[0]} {IMPORT_CURE}") from None
+    if not isinstance(model, Captioner):
+        raise InputError(
+            f'MODEL.META_ARCHITECTURE is "{cfg.MODEL.META_ARCHITECTURE}", not a captioner.'
+        )
+    return model
+
+
 def load_model(cfg: CfgNode) -> Captioner:
     """Return the model with the weights of `MODEL.WEIGHTS`, ready to predict."""
     if not cfg.MODEL.WEIGHTS:
         raise WeightsError(
             "MODEL.WEIGHTS is empty. Give a trained model: its folder or checkpoint."
         )
-    model: Captioner = build_model(cfg).eval()
+    model = build_captioner(cfg).eval()
     AtomicCheckpointer(model).load(cfg.MODEL.WEIGHTS)
     model.weight_check.require_complete()
     return model

@@ -10,7 +10,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
-from ..errors import InputError
+from ..errors import IMPORT_CURE, InputError
 from ..layers import ImageSizes
 from ..structures import ObjectContext
 from ..text import Vocabulary
@@ -118,7 +118,7 @@ def build_caption_head(cfg: CfgNode, shapes: Sequence[ShapeSpec]) -> CaptionHead
     if name not in CAPTION_HEAD_REGISTRY:
         raise InputError(
             f'MODEL.CAPTION_HEAD.NAME is "{name}", which is not in CAPTION_HEAD_REGISTRY. '
-            "Import the module that registers it first."
+            + IMPORT_CURE
         )
     head: CaptionHead = CAPTION_HEAD_REGISTRY.get(name)(cfg, shapes)
     return head

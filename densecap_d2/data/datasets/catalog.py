@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
-from ...errors import InputError, MissingFileError
+from ...errors import IMPORT_CURE, InputError, MissingFileError
 from ...storage.files import StrPath, require
 from ..formats import read_annotations
 from ..formats.table import AnnotationTable, Records, has_boxes
@@ -84,7 +84,7 @@ def _as_file(name: str) -> tuple[Path, str]:
         if path and os.path.exists(os.path.expanduser(path)):
             return Path(path).expanduser(), split
     similar = get_close_matches(name, DatasetCatalog.list())
-    cure = f"Similar names: {', '.join(similar)}." if similar else "See docs/data.md."
+    cure = (f"Similar names: {', '.join(similar)}. " if similar else "") + IMPORT_CURE
     raise MissingFileError(
         f'{Path(name).absolute()} does not exist, and no data set is named "{name}". {cure}'
     )

@@ -18,7 +18,6 @@ from detectron2.engine import (
     hooks,
 )
 from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
-from detectron2.modeling import build_model
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 from torch.nn.parallel import DistributedDataParallel
@@ -32,7 +31,7 @@ from ...metrics import find_meteor
 from ...metrics.dense import require_protocol
 from ...modeling import Captioner, Resampler, captions_whole_images
 from ...storage.outputs import write_output
-from ..checkpoints import AtomicCheckpointer
+from ..checkpoints import AtomicCheckpointer, build_captioner
 from ..devices import fit_to_machine
 from ..distributed import share_batch_statistics
 from .context import StorePlan, open_training_stores
@@ -227,12 +226,7 @@ class CaptionTrainer(DefaultTrainer):
 
     @classmethod
     def build_model(cls, cfg: CfgNode) -> Captioner:
-        model = build_model(cfg)
-        if not isinstance(model, Captioner):
-            raise InputError(
-                f'MODEL.META_ARCHITECTURE is "{cfg.MODEL.META_ARCHITECTURE}", not a captioner.'
-            )
-        return model
+        return build_captioner(cfg)
 
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: Captioner) -> torch.optim.Optimizer:
