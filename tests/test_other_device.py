@@ -14,7 +14,7 @@ from densecap_d2.engine.training.context import StorePlan
 from densecap_d2.engine.training.finetuning.losses import LearningWithoutForgetting
 from densecap_d2.engine.training.samples import SampleWriter
 from densecap_d2.modeling import Resampler, WordEmbedding
-from densecap_d2.modeling.etdc.phrase_memory import PhraseBank
+from densecap_d2.modeling.general.phrase_memory import PhraseBank
 from densecap_d2.structures import ObjectContext
 
 from .detectors import classifier, detectron2_detector

@@ -83,9 +83,13 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.PHRASE_MEMORY.FILE = ""  # The phrase bank of `densecap label` fills an empty memory.
     model.PHRASE_MEMORY.CAPACITY = 20000
     model.PHRASE_MEMORY.WIDTH = 384
+    model.PHRASE_MEMORY.MAX_WORDS = 9
     # A step also trains on so many stored phrases for each image, with no picture of them.
     model.PHRASE_MEMORY.PHRASES_PER_IMAGE = 8
     model.PHRASE_MEMORY.TEXT_TOWER = "google/siglip-base-patch16-224"
+
+    # With a phrase memory: write each region's name first, and then its caption.
+    model.NAMES = False
 
     # Detected objects, for the encoder and for DVFH.
     model.OBJECTS = CfgNode()
@@ -162,12 +166,24 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # With a phrase memory, words that a region's vector shows are preferred by this weight. 0: not.
     cfg.TEST.EVIDENCE_WEIGHT = 0.0
     # A region repeats a better one with the same English subject if this share of the smaller lies
-    # in the larger. Its score is then cut to a tenth. Any other region that has a better one's
-    # caption word for word keeps half for each time that it was said. 0: neither.
+    # in the larger. Its score is then cut to a tenth. 0: no region is marked down.
     cfg.TEST.REPEAT_OVERLAP = 0.0
-    # With a phrase memory, the logit of a search's score weighs the query's similarity, the
-    # region's baseline, the log of its box's score, and 1. tools/fit_search_weights.py fits them.
-    cfg.TEST.SEARCH_WEIGHTS = [70.0, -49.0, 2.1, -1.0]
+    # Any other region keeps this share for each better one with its name, or else its caption.
+    cfg.TEST.REPEAT_FACTOR = 0.5
+    # How sure a model with names must be of what it writes.
+    cfg.TEST.CAUTION = CfgNode()
+    # A colour, or a word such as "woman", needs this share of the probability of its kind.
+    cfg.TEST.CAUTION.MIN_SHARE = 0.55
+    cfg.TEST.CAUTION.COLOUR_BOOST = 4.0  # Before the name, such a colour counts so many times.
+    cfg.TEST.CAUTION.MIN_QUALITY = 0.35  # Any other word before the name needs this probability.
+    # After the name, a caption goes on while the product of its details' probabilities is this high.
+    cfg.TEST.CAUTION.MIN_DETAILS = 0.1
+    cfg.TEST.CAUTION.BREVITY = 0.3  # That product includes the chance of going on, to this power.
+    cfg.TEST.CAUTION.MIN_ENDING = 0.1  # It is then cut back to where an end was this likely.
+    cfg.TEST.KEYWORD_SCORE = 0.3  # The name of a region with this score is a keyword.
+    # A given small box in a large image is captioned from a window, which has this share of the
+    # box's long side all round. 0: every box is captioned from the whole image.
+    cfg.TEST.WINDOW_MARGIN = 0.0
     cfg.TEST.ATTENTION_MAPS = False  # `ImageCaptioner` also returns "attention"
     # score = box score * (geometric mean of the words' probabilities) ** this
     cfg.TEST.CAPTION_SCORE_POWER = 0.5

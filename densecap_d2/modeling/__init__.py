@@ -3,10 +3,9 @@
 from .backbone import ACNBackbone, FrozenTrunk, FusedBackbone, TimmTrunk, small_resnet
 from .caption_head import CAPTION_HEAD_REGISTRY, CaptionHead, IndexedRegions, Regions
 from .etdc import ETDCCaptionHead, ETDCROIHeads, Resampler, SecondStage
-from .etdc.phrase_memory import PhraseMemory
+from .general import PhraseMemory, RegionEmbedder
 from .meta_arch import Captioner, DenseCaptioner, ImageCaptioner, captions_whole_images
 from .objects import ObjectExtractor
-from .region_embedder import RegionEmbedder
 from .stacked_lstm import StackedDecoder
 from .word_embedding import WordEmbedding
 

@@ -10,7 +10,7 @@ from densecap_d2 import DenseCapError
 from densecap_d2.engine.training.teacher.boxes import NamedBox, read_labelled
 from densecap_d2.engine.training.teacher.lookup import LookupTeacher
 from densecap_d2.engine.training.teacher.phrases import embed_phrases, read_phrases, select_phrases
-from densecap_d2.modeling.etdc.phrase_memory import PhraseBank
+from densecap_d2.modeling.general.phrase_memory import PhraseBank
 from densecap_d2.text.english import subject_of
 
 from ..helpers import write_json

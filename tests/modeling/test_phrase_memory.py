@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from densecap_d2 import Captions, DenseCapError
 from densecap_d2.modeling import ETDCCaptionHead, PhraseMemory, Regions
-from densecap_d2.modeling.etdc.phrase_memory import PhraseBank
+from densecap_d2.modeling.general.phrase_memory import PhraseBank
 from densecap_d2.modeling.etdc.tcm import Neighbourhood
 from densecap_d2.text import FIRST_WORD, Vocabulary
 

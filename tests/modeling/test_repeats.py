@@ -3,7 +3,7 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from densecap_d2.modeling.etdc.repeats import number_words, repeat_factors, subject_tokens
+from densecap_d2.modeling.general.repeats import number_words, repeat_factors, subject_tokens
 from densecap_d2.text import Vocabulary
 from densecap_d2.text.english import subject_of
 

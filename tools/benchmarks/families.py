@@ -15,8 +15,8 @@ from densecap_d2 import get_config
 from densecap_d2.config import default_config
 from densecap_d2.data.datasets.scenes import generate_scene
 from densecap_d2.modeling import captions_whole_images
-from densecap_d2.modeling.etdc.phrase_memory import PhraseBank
-from densecap_d2.modeling.region_embedder import siglip_width
+from densecap_d2.modeling.general.phrase_memory import PhraseBank
+from densecap_d2.modeling.general.region_embedder import siglip_width
 
 FAMILIES = {
     "paper-resnet": "visual_genome/etdc_r101_vg1.2.yaml",

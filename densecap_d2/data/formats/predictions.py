@@ -94,7 +94,10 @@ def output_records(output: Mapping[str, Any]) -> list[dict[str, Any]]:
     instances = output["instances"]
     boxes = to_xywh(instances.pred_boxes.tensor.tolist()).tolist()
     rows = zip(boxes, instances.scores.tolist(), instances.pred_captions, strict=True)
-    return [{"bbox": box, "score": score, "caption": caption} for box, score, caption in rows]
+    records = [{"bbox": box, "score": score, "caption": caption} for box, score, caption in rows]
+    if instances.has("pred_names"):
+        return [x | {"name": name} for x, name in zip(records, instances.pred_names, strict=True)]
+    return records
 
 
 def write_predictions(

@@ -19,7 +19,7 @@ from ...data.mapper import transform_objects
 from ...errors import InputError
 from ...modeling import Captioner, FrozenTrunk, ImageCaptioner, Resampler, captions_whole_images
 from ...modeling.backbone import PretrainedPart
-from ...modeling.etdc.phrase_memory import PhraseBank, PhraseMemory
+from ...modeling.general.phrase_memory import PhraseBank, PhraseMemory
 from ...modeling.stacked_lstm import SelfCriticalLoss
 from ...storage.files import cache_root
 from ...text import Vocabulary, tokenize

@@ -1,7 +1,6 @@
 """Turns boxes into captions as ETDC does: it merges, encodes and decodes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -15,13 +14,10 @@ from ...search import Hypotheses, beam_search, greedy_search
 from ...text import FIRST_WORD, PAD, tokenize
 from ...text.english import SMALL_WORDS
 from ..caption_head import CAPTION_HEAD_REGISTRY, CaptionHead, IndexedRegions, Regions
-from ..region_embedder import siglip_width
 from ..word_embedding import WordEmbedding, shift_right
 from .decoder import CachedDecoding, Decoder, EncodedRegions
 from .encoder import Encoder
-from .evidence import GuidedDecoding, log_confidence, word_evidence
 from .merge import FeatureContextMerge
-from .phrase_memory import PhraseMemory
 from .tcm import Neighbourhood, TextualContext
 
 
@@ -53,16 +49,11 @@ class ETDCCaptionHead(CaptionHead):
         max_neighbours: int = 31,
         neighbour_dropout: float = 0.0,
         label_smoothing: float = 0.0,
-        memory: PhraseMemory | None = None,
-        phrases_per_image: int = 0,
-        evidence_weight: float = 0.0,
     ) -> None:
         """Build the head. `from_config` names the config key behind each argument."""
         super().__init__()
         if beam_size < 1 or max_words < 1:
             raise InputError("TEST.BEAM_SIZE and MODEL.VOCABULARY.MAX_WORDS must be at least 1.")
-        if evidence_weight and memory is None:
-            raise InputError("TEST.EVIDENCE_WEIGHT needs MODEL.PHRASE_MEMORY. Set it to 0.")
         embedding = WordEmbedding(capacity=capacity, width=width)
         self.merge = FeatureContextMerge(
             shapes=shapes,
@@ -85,9 +76,6 @@ class ETDCCaptionHead(CaptionHead):
         for module in self.decoder.modules():
             if zero_init_tcm and isinstance(module, TextualContext):
                 module.zero_output()
-        self.memory = memory
-        self.phrases_per_image = phrases_per_image
-        self.evidence_weight = evidence_weight
         self.reads_objects = reads_objects
         self.max_words = max_words
         self.beam_size = beam_size
@@ -99,18 +87,7 @@ class ETDCCaptionHead(CaptionHead):
     @classmethod
     def from_config(cls, cfg: CfgNode, shapes: Sequence[ShapeSpec]) -> dict[str, Any]:
         etdc, tcm, objects = cfg.MODEL.ETDC, cfg.MODEL.TCM, cfg.MODEL.OBJECTS
-        options, memory = cfg.MODEL.PHRASE_MEMORY, None
-        if options.ENABLED:
-            memory = PhraseMemory(
-                capacity=options.CAPACITY,
-                vector_width=siglip_width(cfg.MODEL.TIMM.NAME),
-                key_width=options.WIDTH,
-                width=etdc.WIDTH,
-            )
         return {
-            "memory": memory,
-            "phrases_per_image": options.PHRASES_PER_IMAGE,
-            "evidence_weight": cfg.TEST.EVIDENCE_WEIGHT,
             "shapes": shapes,
             "width": etdc.WIDTH,
             "feedforward_width": etdc.FEEDFORWARD_WIDTH,
@@ -135,13 +112,7 @@ class ETDCCaptionHead(CaptionHead):
 
     def loss(self, regions: Regions, captions: Sequence[str]) -> dict[str, Tensor]:
         """Return L_caption of Eq. 10, the mean cross-entropy of the words and of each end."""
-        tokens, present = self._tokens(regions)
-        encoded = self._encode_tokens(tokens, present, regions.boxes, regions.blocked_pairs)
-        loss = self._cross_entropy(encoded, captions, regions.supervised)
-        if self.memory is not None and self.training and self.phrases_per_image:
-            count = len(regions.boxes) * self.phrases_per_image
-            loss = loss + self._rehearsal_loss(self.memory, count, tokens[:, 3:5].detach())
-        return {"loss_caption": loss}
+        return {"loss_caption": self._cross_entropy(self.encode(regions), captions)}
 
     def generate(self, regions: Regions) -> tuple[list[str], Tensor]:
         """Caption all regions of all images together."""
@@ -193,24 +164,16 @@ class ETDCCaptionHead(CaptionHead):
         """Return TCM's attention, averaged over its heads and layers."""
         if not self.decoder.has_tcm:
             return super().attention_between_regions(regions, captions)
-        tokens = shift_right(self.decoder.embedding.encode(captions, self.max_words))
+        tokens = shift_right(self._targets(captions))
         return torch.stack(self.decoder.tcm_attention(tokens, self.encode(regions))).mean(0)
 
     def encode(self, regions: Regions) -> EncodedRegions:
         """Return all that the decoder knows of the regions before their first word."""
-        encoded = self._encode_tokens(*self._tokens(regions), regions.boxes, regions.blocked_pairs)
-        if self.memory is None or regions.vectors is None or not self.evidence_weight:
-            return encoded
-        projected = self.memory.project_regions(regions.vectors)
-        evidence = word_evidence(projected, self.memory.directions, self._content_words())
-        return replace(encoded, evidence=self.evidence_weight * evidence)
+        return self._encode_tokens(*self._tokens(regions), regions.boxes, regions.blocked_pairs)
 
     def search(self, encoded: EncodedRegions) -> Hypotheses:
         """Return the best caption of each region, greedily or by a beam."""
-        if encoded.evidence is None:
-            return self._search(CachedDecoding, encoded)
-        tokens, log_probability = self._search(GuidedDecoding, encoded)
-        return Hypotheses(tokens, log_probability + log_confidence(encoded.evidence, tokens))
+        return self._search(CachedDecoding, encoded)
 
     def _search(self, decoding: type[CachedDecoding], encoded: EncodedRegions) -> Hypotheses:
         count, beams, device = encoded.count, self.beam_size, self.decoder.embedding.weight.device
@@ -231,26 +194,13 @@ class ETDCCaptionHead(CaptionHead):
         return torch.tensor([False] * FIRST_WORD + flags, device=embedding.weight.device)
 
     def _tokens(self, regions: Regions) -> tuple[Tensor, Tensor | None]:
-        """Return the merged tokens and which are present, after those of the phrase memory."""
+        """Return the encoder's input (N, 2 + O, D), and which tokens are present."""
         tokens, present = self.merge(regions)
-        if self.memory is None:
-            return tokens, present
-        assert regions.vectors is not None, "The phrase memory needs a RegionEmbedder."
-        remembered = self.memory(regions.vectors, self.decoder.embedding.weight)
-        tokens = torch.cat([remembered, tokens], dim=1)
-        return tokens, None if present is None else F.pad(present, (3, 0), value=True)
+        return tokens, present
 
-    def _rehearsal_loss(self, memory: PhraseMemory, count: int, unrelated: Tensor) -> Tensor:
-        """Return the loss of `count` stored phrases, each captioned as a lone region.
-
-        They borrow the image and region tokens (N, 2, D) of real regions, since the model would
-        otherwise tell them from real ones, and keep what they teach apart.
-        """
-        embedding = self.decoder.embedding
-        ids, tokens = memory.rehearse(count, embedding.weight)
-        tokens = torch.cat([tokens, unrelated[torch.randint(len(unrelated), (count,))]], dim=1)
-        encoded = self._encode_tokens(tokens, None, list(tokens.new_zeros(len(ids), 1, 4)))
-        return self._cross_entropy(encoded, [*map(embedding.vocabulary.decode, ids.tolist())])
+    def _targets(self, captions: Sequence[str]) -> Tensor:
+        """Return the tokens (N, L) that the decoder writes for these captions."""
+        return self.decoder.embedding.encode(captions, self.max_words)
 
     def _encode_tokens(
         self,
@@ -277,7 +227,7 @@ class ETDCCaptionHead(CaptionHead):
         self, encoded: EncodedRegions, captions: Sequence[str], supervised: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Return the logits (words, V) and the ids (words,) of the captions' words and ends."""
-        targets = self.decoder.embedding.encode(captions, self.max_words)
+        targets = self._targets(captions)
         states = self.decoder(shift_right(targets), encoded)
         written = targets != PAD if supervised is None else (targets != PAD) & supervised[:, None]
         return self.decoder.embedding.logits(states[written]), targets[written]

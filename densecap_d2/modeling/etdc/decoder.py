@@ -19,14 +19,12 @@ class EncodedRegions:
         present: (N, 2 + O), false on the encoder's padding; None if there is none.
         fixed: for each layer (N, L, D), the TCM input of captions already chosen. With it, the
             decoder takes any number of hypotheses for each region, which read these neighbours.
-        evidence: (N, V), how much each region shows each word, in units of the logits.
     """
 
     visual: Sequence[tuple[Tensor, ...]]
     present: Tensor | None
     neighbourhood: Neighbourhood
     fixed: Sequence[Tensor] | None = None
-    evidence: Tensor | None = None
 
     @property
     def count(self) -> int:

@@ -16,9 +16,7 @@ from ...errors import InputError
 from ...layers import ImageSizes, soft_nms
 from ...structures import Captions, ObjectContext
 from ..caption_head import CaptionHead, Regions, build_caption_head
-from ..region_embedder import RegionEmbedder
 from .dvfh import Resampler
-from .repeats import number_words, repeat_factors
 from .sampling import (
     loosen_replacements,
     overlapping_pairs,
@@ -43,7 +41,6 @@ class ETDCROIHeads(ROIHeads):
         caption_head: CaptionHead,
         second_stage: SecondStage | None = None,
         resampler: Resampler | None = None,
-        region_embedder: RegionEmbedder | None = None,
         swap_features: bool = False,
         hide_overlapping: bool = False,
         captions_per_image: int = 32,
@@ -53,7 +50,6 @@ class ETDCROIHeads(ROIHeads):
         score_threshold: float = 0.0,
         regions_per_image: int = 100,
         caption_score_power: float = 0.5,
-        repeat_overlap: float = 0.0,
         **sampling: Any,
     ) -> None:
         """Join the parts. `from_config` names the config key behind each argument.
@@ -67,7 +63,6 @@ class ETDCROIHeads(ROIHeads):
         self.caption_head = caption_head
         self.second_stage = second_stage
         self.resampler = resampler
-        self.region_embedder = region_embedder
         self.swap_features = swap_features
         self.hide_overlapping = hide_overlapping
         self.captions_per_image = captions_per_image
@@ -77,7 +72,6 @@ class ETDCROIHeads(ROIHeads):
         self.score_threshold = score_threshold
         self.regions_per_image = regions_per_image
         self.caption_score_power = caption_score_power
-        self.repeat_overlap = repeat_overlap
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -94,7 +88,6 @@ class ETDCROIHeads(ROIHeads):
             "second_stage": SecondStage(cfg, shapes) if cfg.MODEL.SECOND_STAGE.ENABLED else None,
             "resampler": Resampler(cfg) if dvfh.ENABLED else None,
             "swap_features": dvfh.ENABLED and dvfh.SWAP_FEATURES,
-            "region_embedder": _region_embedder(cfg, input_shape),
             "hide_overlapping": cfg.MODEL.TCM.HIDE_OVERLAPPING,
             "captions_per_image": cfg.MODEL.ETDC.CAPTIONS_PER_IMAGE,
             "caption_iou": cfg.MODEL.ETDC.CAPTION_IOU,
@@ -103,7 +96,6 @@ class ETDCROIHeads(ROIHeads):
             "score_threshold": heads.SCORE_THRESH_TEST,
             "regions_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
             "caption_score_power": cfg.TEST.CAPTION_SCORE_POWER,
-            "repeat_overlap": cfg.TEST.REPEAT_OVERLAP,
         }
 
     @property
@@ -123,8 +115,7 @@ class ETDCROIHeads(ROIHeads):
         """Return the proposals and the losses in training, and otherwise the ranked regions."""
         if self.training:
             assert targets is not None, "Training needs the true regions."
-            losses = self._caption_losses(features, proposals, targets, objects)
-            return proposals, losses | self._box_losses(features, proposals, targets)
+            return proposals, self._losses(features, proposals, targets, objects)
         detected = self.detect(features, proposals)
         probabilities = self._caption(features, detected, objects)
         for instances, probability in zip(detected, probabilities, strict=True):
@@ -159,30 +150,8 @@ class ETDCROIHeads(ROIHeads):
         return detected
 
     def rank(self, instances: Instances) -> Instances:
-        """Return captioned regions by falling score, with those that repeat another marked down."""
-        if not len(instances):
-            return instances
-        tokens, words = number_words(list(instances.pred_captions) if self.repeat_overlap else [])
-        boxes, scores = instances.pred_boxes.tensor, instances.scores
-        order, scores = self.ranking(boxes, scores, tokens.to(scores.device), words)
-        instances = instances[order]
-        instances.scores = scores
-        return instances
-
-    def ranking(
-        self, boxes: Tensor, scores: Tensor, tokens: Tensor, words: Sequence[str]
-    ) -> tuple[Tensor, Tensor]:
-        """Return the order that `rank` gives the regions, and their scores in that order.
-
-        Args:
-            tokens: (R, L), the captions in the `Vocabulary` of `words`.
-        """
-        order = scores.argsort(descending=True, stable=True)
-        if self.repeat_overlap:
-            factors = repeat_factors(boxes[order], tokens[order], words, self.repeat_overlap)
-            scores = scores.scatter(0, order, scores[order] * factors)
-            order = order[scores[order].argsort(descending=True, stable=True)]
-        return order, scores[order]
+        """Return captioned regions by falling score."""
+        return instances[instances.scores.argsort(descending=True, stable=True)]
 
     def regions_of(
         self, features: Features, instances: Sequence[Instances], objects: Objects
@@ -194,11 +163,20 @@ class ETDCROIHeads(ROIHeads):
     def _regions(
         self, features: Features, boxes: Sequence[Tensor], sizes: ImageSizes, objects: Objects
     ) -> Regions:
-        vectors = self.region_embedder(features, boxes) if self.region_embedder else None
-        return Regions(self._maps(features), boxes, sizes, objects, vectors)
+        return Regions(self._maps(features), boxes, sizes, objects)
 
     def _maps(self, features: Features) -> list[Tensor]:
         return [features[name] for name in self.in_features]
+
+    def _losses(
+        self,
+        features: Features,
+        proposals: list[Instances],
+        targets: list[Instances],
+        objects: Objects,
+    ) -> dict[str, Tensor]:
+        losses = self._caption_losses(features, proposals, targets, objects)
+        return losses | self._box_losses(features, proposals, targets)
 
     def _caption_losses(
         self,
@@ -265,13 +243,18 @@ class ETDCROIHeads(ROIHeads):
     ) -> Sequence[Tensor]:
         """Set `pred_captions`, and return each image's mean word probabilities (R,)."""
         head = self.caption_head
-        captions, log_probability = head.generate(self.regions_of(features, instances, objects))
+        captions, log_probability = self._generate(features, instances, objects)
         remaining, words = iter(captions), head.vocabulary.words if head.vocabulary else None
         for per_image in instances:
             per_image.pred_captions = Captions(islice(remaining, len(per_image)), words)
             if not per_image.has("pred_classes"):
                 per_image.pred_classes = _one_class(per_image.pred_boxes)
         return log_probability.exp().split([len(per_image) for per_image in instances])
+
+    def _generate(
+        self, features: Features, instances: list[Instances], objects: Objects
+    ) -> tuple[list[str], Tensor]:
+        return self.caption_head.generate(self.regions_of(features, instances, objects))
 
 
 def _pyramid(names: Sequence[str], available: dict[str, ShapeSpec]) -> list[ShapeSpec]:
@@ -286,18 +269,6 @@ def _pyramid(names: Sequence[str], available: dict[str, ShapeSpec]) -> list[Shap
             f"{list(available)}, or several of one width whose strides double in turn."
         )
     return shapes
-
-
-def _region_embedder(cfg: CfgNode, available: dict[str, ShapeSpec]) -> RegionEmbedder | None:
-    if not cfg.MODEL.PHRASE_MEMORY.ENABLED:
-        return None
-    timm = cfg.MODEL.TIMM
-    last = f"stage{timm.OUT_INDICES[-1]}"
-    if last not in available:
-        raise InputError("MODEL.PHRASE_MEMORY needs a timm trunk, alone or in the fused backbone.")
-    return RegionEmbedder(
-        in_feature=last, shape=available[last], name=timm.NAME, weights=timm.WEIGHTS
-    )
 
 
 def _one_class(boxes: Boxes) -> Tensor:

@@ -7,15 +7,17 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, build_proposal_generator, build_roi_heads
 from detectron2.modeling.proposal_generator import RPN
-from detectron2.structures import ImageList, Instances
+from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ...structures import ObjectContext
+from ...structures import Captions, ObjectContext
 from ...text import Vocabulary
 from ..backbone import FeatureShapes
+from ...text.templates import WHOLE_IMAGE
 from ..caption_head import IndexedRegions, Regions
 from ..etdc import ETDCROIHeads
+from ..general import with_general_parts
 from ..objects import ObjectExtractor
 from .captioner import Captioner, Inputs
 
@@ -57,7 +59,7 @@ class DenseCaptioner(Captioner):
         shapes = FeatureShapes(common["backbone"].output_shape())
         return common | {
             "proposal_generator": build_proposal_generator(cfg, shapes),
-            "roi_heads": build_roi_heads(cfg, shapes),
+            "roi_heads": build_roi_heads(with_general_parts(cfg), shapes),
             "extractor": ObjectExtractor.from_config(cfg),
         }
 
@@ -105,30 +107,41 @@ class DenseCaptioner(Captioner):
 
     @torch.no_grad()
     def inference(
-        self, batched_inputs: Inputs, detected_instances: Sequence[Instances] | None = None
-    ) -> list[dict[str, Instances]]:
+        self,
+        batched_inputs: Inputs,
+        detected_instances: Sequence[Instances] | None = None,
+        *,
+        sentences: bool = False,
+    ) -> list[dict[str, Any]]:
         """Return each image's {"instances": `pred_boxes`, `scores`, `pred_captions`, ...}.
 
         Args:
             detected_instances: `pred_boxes` to caption in place of the model's own, in the pixels
                 of their `image_size`. None is moved, dropped or put in another order, and their
-                other fields are kept.
+                other fields are kept. A model with names follows any `pred_names` that are not "".
+            sentences: also give each image's "caption", from the same features.
         """
         assert not self.training, "Call model.eval() first."
         images, features = self.extract_features(batched_inputs)
         objects = self._objects(batched_inputs)
         if detected_instances is None:
             pairs = zip(self._predict(images, features, objects), batched_inputs, strict=True)
-            return [{"instances": _postprocess(*pair)} for pair in pairs]
-
-        given = [instances.to(self.device) for instances in detected_instances]  # These are copies.
-        scaled = [_resized(*pair) for pair in zip(given, images.image_sizes, strict=True)]
-        captioned = self.roi_heads.forward_with_given_boxes(features, scaled, objects)
-        for instances, new in zip(given, captioned, strict=True):
-            for name in ("pred_captions", "pred_classes", "scores"):
-                instances.set(name, new.get(name))
-        pairs = zip(given, batched_inputs, strict=True)
-        return [{"instances": _resized(instances, _output_size(x))} for instances, x in pairs]
+            outputs: list[dict[str, Any]] = [{"instances": _postprocess(*pair)} for pair in pairs]
+        else:
+            given = [x.to(self.device) for x in detected_instances]  # These are copies.
+            scaled = [_resized(*pair) for pair in zip(given, images.image_sizes, strict=True)]
+            captioned = self.roi_heads.forward_with_given_boxes(features, scaled, objects)
+            for instances, new in zip(given, captioned, strict=True):
+                for name in new.get_fields().keys() - {"pred_boxes"}:
+                    instances.set(name, new.get(name))
+            pairs = zip(given, batched_inputs, strict=True)
+            outputs = [{"instances": _resized(x, _output_size(image))} for x, image in pairs]
+        if sentences:
+            frames = [_whole_frame(size).to(self.device) for size in images.image_sizes]
+            self.roi_heads.forward_with_given_boxes(features, frames, objects)
+            for output, frame in zip(outputs, frames, strict=True):
+                output["caption"] = frame.pred_captions[0]
+        return outputs
 
     @torch.no_grad()
     def explain(self, image: Mapping[str, Any]) -> tuple[Instances, Tensor]:
@@ -157,11 +170,10 @@ class DenseCaptioner(Captioner):
         else:
             instances = _resized(given.to(self.device), images.image_sizes[0])
         regions = heads.regions_of(features, [instances], self._objects([image]))
-        embedded = heads.caption_head.embed(regions) if regions.vectors is None else regions.vectors
         return IndexedRegions(
             boxes=_postprocess(instances, image).pred_boxes.tensor.cpu(),
             scores=instances.scores.cpu(),
-            features=embedded.half().cpu(),
+            features=heads.caption_head.embed(regions).half().cpu(),
             captions=heads.caption_head.generate(regions)[0],
         )
 
@@ -190,6 +202,11 @@ class DenseCaptioner(Captioner):
 def _in_float32(head: nn.Module, maps: Any, outputs: Any) -> list[list[Tensor]]:
     """Undo autocast on the RPN's outputs, since a CPU has no NMS in lower precision."""
     return [[level.float() for level in part] for part in outputs]
+
+
+def _whole_frame(size: tuple[int, int]) -> Instances:
+    box = Boxes(torch.tensor([[0, 0, size[1], size[0]]]))
+    return Instances(size, pred_boxes=box, pred_names=Captions([WHOLE_IMAGE]))
 
 
 def _output_size(image: Mapping[str, Any]) -> tuple[int, int]:

@@ -18,7 +18,7 @@ from ....data import CaptionMapper, read_image
 from ....data.media.images import ImageError
 from ....errors import InputError
 from ....modeling import DenseCaptioner, FrozenTrunk
-from ....modeling.etdc.phrase_memory import PhraseBank
+from ....modeling.general.phrase_memory import PhraseBank
 from ....modeling.text_tower import TextTower
 from ....progress import progress
 from ....storage.files import cache_root, digest, write_atomically

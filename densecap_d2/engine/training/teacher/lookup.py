@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from ....modeling.etdc.phrase_memory import CENTRING, PhraseBank
+from ....modeling.general.phrase_memory import CENTRING, PhraseBank
 from ....text import normalize
 from ....text.english import ARTICLES, SMALL_WORDS, subject_of
 from .boxes import NamedBox

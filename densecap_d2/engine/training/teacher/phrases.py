@@ -13,7 +13,7 @@ from torch import Tensor
 from ....data import load_dataset
 from ....data.formats.text_file import read_text
 from ....errors import InputError
-from ....modeling.etdc.phrase_memory import MAX_PHRASE_WORDS
+from ....modeling.general.phrase_memory import MAX_PHRASE_WORDS
 from ....progress import progress
 from ....storage.files import digest, write_atomically
 from ....text import normalize

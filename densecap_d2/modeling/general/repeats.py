@@ -13,12 +13,10 @@ from ...text.english import WordRoles
 
 # A repeat is kept, since it may be one of a crowd of things that the better region holds.
 _REPEAT_FACTOR = 0.1
-# The same words in another place may name a second thing, but tell the reader less.
-_SAME_CAPTION_FACTOR = 0.5
 _MAX_PASSES = 2**31
 
 
-def repeat_factors(boxes: Tensor, tokens: Tensor, words: Sequence[str], overlap: float) -> Tensor:
+def repeat_factors(boxes: Tensor, tokens: Tensor, words: Sequence[str], overlap: float, factor: float = 0.5) -> Tensor:
     """Return the share (R,) of its score that each region keeps.
 
     Args:
@@ -26,6 +24,7 @@ def repeat_factors(boxes: Tensor, tokens: Tensor, words: Sequence[str], overlap:
         words: those of the tokens' `Vocabulary`.
         overlap: a region repeats a better one that has its subject, and is no repeat itself, if
             this share of the smaller box lies in the larger.
+        factor: what any other region keeps for each better one with the same tokens.
     """
     tokens = torch.where(tokens >= FIRST_WORD, tokens, PAD)
     ranks = torch.arange(tokens.shape[0], device=tokens.device)
@@ -41,7 +40,7 @@ def repeat_factors(boxes: Tensor, tokens: Tensor, words: Sequence[str], overlap:
     start = ranks >= 0, ranks < 0
     kept, _ = while_loop(lambda new, old: (new ^ old).any(), settle, start, _MAX_PASSES)
     times_said = (better & (tokens == tokens[:, None]).all(2)).float().sum(1)
-    return torch.where(kept, _SAME_CAPTION_FACTOR**times_said, _REPEAT_FACTOR)
+    return torch.where(kept, factor**times_said, _REPEAT_FACTOR)
 
 
 def subject_tokens(tokens: Tensor, words: Sequence[str]) -> Tensor:

@@ -7,11 +7,11 @@ from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..errors import InputError
-from ..layers import pool_regions
-from ..storage.weights_file import Weights
-from .backbone import PretrainedPart
-from .backbone.hub_weights import create_timm_model, read_hub_weights, under_prefix
+from ...errors import InputError
+from ...layers import pool_regions
+from ...storage.weights_file import Weights
+from ..backbone import PretrainedPart
+from ..backbone.hub_weights import create_timm_model, read_hub_weights, under_prefix
 
 _WIDTHS = {"base": 768, "large": 1024, "so400m": 1152}
 

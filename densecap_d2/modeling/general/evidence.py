@@ -4,12 +4,14 @@ A captioner that learned from a teacher's phrases repeats their details from hab
 building behind the cow". The phrase memory tells what each word looks like, with no text tower.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ...text import PAD
-from .decoder import CachedDecoding, Decoder, EncodedRegions
+from ..etdc.decoder import CachedDecoding, Decoder, EncodedRegions
 
 _RIDGE = 3.0
 # A word is shown if the region's vector holds more than this share of the word's direction.
@@ -53,12 +55,19 @@ def log_confidence(evidence: Tensor, tokens: Tensor) -> Tensor:
     return _DOUBT * F.logsigmoid(evidence.gather(1, tokens).sum(1))
 
 
+@dataclass(frozen=True, kw_only=True)
+class GuidedRegions(EncodedRegions):
+    """Also holds the `evidence` (N, V): how much each region shows each word, as logits."""
+
+    evidence: Tensor
+
+
 class GuidedDecoding(CachedDecoding):
     """Adds the regions' evidence to the logits. A state is the decoder's, and then the evidence."""
 
     def __init__(self, decoder: Decoder, regions: EncodedRegions, beams: int = 1) -> None:
         super().__init__(decoder, regions, beams)
-        assert regions.evidence is not None
+        assert isinstance(regions, GuidedRegions)
         self._evidence = regions.evidence[:, None].expand(-1, beams, -1).flatten(0, 1)
         self._width = int(decoder.embedding.weight.shape[1])
 

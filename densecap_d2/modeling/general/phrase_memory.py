@@ -20,7 +20,7 @@ from ...storage.versions import PHRASE_BANK_FORMAT, require_known_format
 from ...text import PAD, Vocabulary
 from .evidence import fit_directions
 
-MAX_PHRASE_WORDS = 9
+MEMORY_TOKENS = 3
 # Taking this share of the mean region off each region marks down phrases that fit anything.
 CENTRING = 0.5
 _NEIGHBOURS = 48
@@ -66,7 +66,7 @@ class PhraseMemory(nn.Module):
     Attributes:
         basis: (F, K), the principal axes of the phrases' vectors.
         keys: (capacity, K), the phrases along those axes, less their mean.
-        words: (capacity, 9), each phrase's word ids. Rows that are not in use are all padding.
+        words: (capacity, L), each phrase's word ids. Rows that are not in use are all padding.
         directions: (tokens, K), what each word adds to a key. They follow from the other two.
     """
 
@@ -75,12 +75,12 @@ class PhraseMemory(nn.Module):
     mean_phrase: Tensor
     mean_region: Tensor
 
-    def __init__(self, *, capacity: int, vector_width: int, key_width: int, width: int) -> None:
+    def __init__(self, *, capacity: int, vector_width: int, key_width: int, width: int, max_words: int = 9) -> None:
         super().__init__()
         # These two never learn. As parameters they are halved in a small export.
         self.basis = nn.Parameter(torch.zeros(vector_width, key_width), requires_grad=False)
         self.keys = nn.Parameter(torch.zeros(capacity, key_width), requires_grad=False)
-        self.register_buffer("words", torch.full((capacity, MAX_PHRASE_WORDS), PAD).int())
+        self.register_buffer("words", torch.full((capacity, max_words), PAD).int())
         self.register_buffer("mean_phrase", torch.zeros(vector_width))
         self.register_buffer("mean_region", torch.zeros(vector_width))
         self.register_buffer("directions", torch.zeros(0, key_width), persistent=False)
@@ -95,11 +95,12 @@ class PhraseMemory(nn.Module):
     @torch.no_grad()
     def fill(self, bank: PhraseBank, vocabulary: Vocabulary) -> None:
         """Store the first phrases that fit, of those whose words are all in the vocabulary."""
+        max_words = self.words.shape[1]
         rows = [vocabulary.known_ids(phrase) for phrase in bank.phrases]
         usable = [
             index
             for index, phrase in enumerate(bank.phrases)
-            if 0 < len(rows[index]) == len(phrase.split()) <= MAX_PHRASE_WORDS
+            if 0 < len(rows[index]) == len(phrase.split()) <= max_words
         ][: len(self.keys)]
         if len(usable) < 2 or bank.vectors.shape[1] != len(self.basis):
             raise InputError(
@@ -109,7 +110,7 @@ class PhraseMemory(nn.Module):
         centred = bank.vectors[usable] - bank.vectors[usable].mean(0)
         self.basis.copy_(torch.linalg.eigh(centred.T @ centred)[1].flip(1)[:, : self.keys.shape[1]])
         self.keys[: len(usable)] = centred.to(self.basis) @ self.basis
-        padded = [rows[index] + [PAD] * (MAX_PHRASE_WORDS - len(rows[index])) for index in usable]
+        padded = [rows[index] + [PAD] * (max_words - len(rows[index])) for index in usable]
         self.words[: len(usable)] = torch.tensor(padded)
         self.mean_phrase.copy_(bank.vectors[usable].mean(0))
         self.mean_region.copy_(bank.mean_region)
@@ -136,7 +137,7 @@ class PhraseMemory(nn.Module):
         return torch.cat([self._similarities(part).topk(count).values.mean(1) for part in parts])
 
     def rehearse(self, count: int, word_vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """Draw phrases, and return their ids (count, 9) and tokens as of regions (count, 3, D).
+        """Draw phrases, and return their ids (count, L) and tokens as of regions (count, 3, D).
 
         A region's vector also holds its surroundings, so another phrase and noise are mixed in.
         The phrase is not among its own neighbours, or the decoder would learn to copy one out.

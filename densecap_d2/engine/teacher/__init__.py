@@ -1,0 +1,1 @@
+"""How do photographs without phrases get captions to train on?"""

@@ -1,0 +1,157 @@
+"""Adds region vectors, names and the marking down of repeats to ETDC's RoI heads."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY
+from detectron2.structures import Instances
+from torch import Tensor
+
+from ...errors import InputError
+from ...layers import ImageSizes
+from ...structures import Captions
+from ...text import PAD
+from ...text.templates import NAME_SLOTS, name_ids
+from ..caption_head import Regions
+from ..etdc.roi_heads import ETDCROIHeads, Features, Objects
+from .naming_head import NamingCaptionHead
+from .region_embedder import RegionEmbedder
+from .repeats import number_words, repeat_factors
+
+_SENTENCE_WEIGHT = 0.5
+_WHOLE_FRAME = 0.995  # A label whose box covers this share of its image is the image's sentence.
+
+
+def with_general_parts(cfg: CfgNode) -> CfgNode:
+    """Return a copy of `cfg` that names the subclasses of ETDC's heads that its keys ask for."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    model, has_memory = cfg.MODEL, cfg.MODEL.PHRASE_MEMORY.ENABLED
+    if not has_memory and (model.NAMES or cfg.TEST.EVIDENCE_WEIGHT):
+        raise InputError("MODEL.NAMES and TEST.EVIDENCE_WEIGHT need MODEL.PHRASE_MEMORY.")
+    if model.ROI_HEADS.NAME == "ETDCROIHeads" and (has_memory or cfg.TEST.REPEAT_OVERLAP):
+        model.ROI_HEADS.NAME = "GeneralROIHeads"
+    if model.CAPTION_HEAD.NAME == "ETDCCaptionHead" and has_memory:
+        model.CAPTION_HEAD.NAME = "NamingCaptionHead" if model.NAMES else "MemoryCaptionHead"
+    return cfg
+
+
+@ROI_HEADS_REGISTRY.register()
+class GeneralROIHeads(ETDCROIHeads):
+    """Gives regions their SigLIP vectors and `pred_names`, and ranks repeated regions low."""
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        region_embedder: RegionEmbedder | None = None,
+        repeat_overlap: float = 0.0,
+        repeat_factor: float = 0.5,
+        **etdc: Any,
+    ) -> None:
+        """Join the parts. `from_config` names the config key behind each argument."""
+        super().__init__(**etdc)
+        self.region_embedder = region_embedder
+        self.repeat_overlap = repeat_overlap
+        self.repeat_factor = repeat_factor
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        return super().from_config(cfg, input_shape) | {
+            "region_embedder": _region_embedder(cfg, input_shape),
+            "repeat_overlap": cfg.TEST.REPEAT_OVERLAP,
+            "repeat_factor": cfg.TEST.REPEAT_FACTOR,
+        }
+
+    def rank(self, instances: Instances) -> Instances:
+        """Return captioned regions by falling score, with those that repeat another marked down."""
+        if not len(instances):
+            return instances
+        said = instances.pred_names if self._has_names else instances.pred_captions
+        tokens, words = number_words(list(said))
+        boxes, scores = instances.pred_boxes.tensor, instances.scores
+        order, scores = self.ranking(boxes, scores, tokens.to(scores.device), words)
+        instances = instances[order]
+        instances.scores = scores
+        return instances
+
+    def ranking(
+        self, boxes: Tensor, scores: Tensor, tokens: Tensor, words: Sequence[str]
+    ) -> tuple[Tensor, Tensor]:
+        """Return the order that `rank` gives the regions, and their scores in that order.
+
+        Args:
+            tokens: (R, L), the names, or else the captions, in the `Vocabulary` of `words`.
+        """
+        order = scores.argsort(descending=True, stable=True)
+        if self.repeat_overlap:
+            limits = self.repeat_overlap, self.repeat_factor
+            factors = repeat_factors(boxes[order], tokens[order], words, *limits)
+            scores = scores.scatter(0, order, scores[order] * factors)
+            order = order[scores[order].argsort(descending=True, stable=True)]
+        return order, scores[order]
+
+    @property
+    def _has_names(self) -> bool:
+        return isinstance(self.caption_head, NamingCaptionHead)
+
+    def _regions(
+        self, features: Features, boxes: Sequence[Tensor], sizes: ImageSizes, objects: Objects
+    ) -> Regions:
+        vectors = self.region_embedder(features, boxes) if self.region_embedder else None
+        return replace(super()._regions(features, boxes, sizes, objects), vectors=vectors)
+
+    def _generate(
+        self, features: Features, instances: list[Instances], objects: Objects
+    ) -> tuple[list[str], Tensor]:
+        """Also set `pred_names`. Those that are there already, and not empty, are kept."""
+        head = self.caption_head
+        if not isinstance(head, NamingCaptionHead):
+            return super()._generate(features, instances, objects)
+        vocabulary, given = head.decoder.embedding.vocabulary, None
+        if any(x.has("pred_names") for x in instances):
+            wanted = [y for x in instances for y in x.get_fields().get("pred_names", [""] * len(x))]
+            rows = [name_ids(vocabulary, name) if name else [PAD] * NAME_SLOTS for name in wanted]
+            given = torch.tensor(rows).view(-1, NAME_SLOTS).to(head.memory.words.device, torch.long)
+        written = head.write(self.regions_of(features, instances, objects), given)
+        names = map(vocabulary.decode, written.names.tolist())
+        for per_image in instances:
+            per_image.pred_names = Captions(islice(names, len(per_image)))
+        return [*map(vocabulary.decode, written.captions.tolist())], written.log_probability
+
+    def _losses(
+        self,
+        features: Features,
+        proposals: list[Instances],
+        targets: list[Instances],
+        objects: Objects,
+    ) -> dict[str, Tensor]:
+        head = self.caption_head
+        if not isinstance(head, NamingCaptionHead):
+            return super()._losses(features, proposals, targets, objects)
+        sizes = [x.image_size for x in targets]
+        whole = [x.gt_boxes.area() >= _WHOLE_FRAME * x.image_size[0] * x.image_size[1] for x in targets]
+        things = [x[~is_whole] for x, is_whole in zip(targets, whole, strict=True)]
+        losses = super()._losses(features, proposals, things, objects)
+        frames = [x[is_whole] for x, is_whole in zip(targets, whole, strict=True)]
+        if sentences := [text for x in frames for text in x.gt_captions]:
+            regions = self._regions(features, [x.gt_boxes.tensor for x in frames], sizes, objects)
+            losses["loss_caption"] += _SENTENCE_WEIGHT * head.sentence_loss(regions, sentences)
+        return losses
+
+
+def _region_embedder(cfg: CfgNode, available: dict[str, ShapeSpec]) -> RegionEmbedder | None:
+    if not cfg.MODEL.PHRASE_MEMORY.ENABLED:
+        return None
+    timm = cfg.MODEL.TIMM
+    last = f"stage{timm.OUT_INDICES[-1]}"
+    if last not in available:
+        raise InputError("MODEL.PHRASE_MEMORY needs a timm trunk, alone or in the fused backbone.")
+    return RegionEmbedder(
+        in_feature=last, shape=available[last], name=timm.NAME, weights=timm.WEIGHTS
+    )

@@ -1,0 +1,188 @@
+"""Writes a name and a caption greedily, and stops where the model is unsure."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ...layers import while_loop
+from ...search import Decoding
+from ...text import END, PAD, START
+from ...text.templates import AN, AND, NAME, NAME_SLOTS, NO_WORD, PERSON, A
+from .word_kinds import WordKinds
+
+_TINY = 1e-9
+
+
+class Caution(NamedTuple):
+    """Holds the values of `TEST.CAUTION`, which config/defaults.py explains."""
+
+    min_share: float
+    colour_boost: float
+    min_quality: float
+    min_details: float
+    brevity: float
+    min_ending: float
+
+
+class NamedCaptions(NamedTuple):
+    """Holds what was written of N regions.
+
+    Attributes:
+        names, captions: (N, 2) and (N, max_words), the words in their order, with `PAD` for none.
+        log_probability: (N,), that of the name's noun.
+    """
+
+    names: Tensor
+    captions: Tensor
+    log_probability: Tensor
+
+
+class CaptionWriter:
+    """Follows the templates of `text.templates`. Every rule is on tensors, so it exports to ONNX.
+
+    Whatever the decoder's scores, a caption holds its name, has no word twice, does not end in a
+    stump, and has no colour before a word for a person.
+    """
+
+    def __init__(
+        self,
+        decoding: Decoding,
+        kinds: WordKinds,
+        evidence: Tensor | float,
+        caution: Caution,
+        max_words: int,
+    ) -> None:
+        """Prepare to write once. The `evidence` (N, V) is added to the captions' logits."""
+        self._decoding, self._kinds, self._evidence = decoding, kinds, evidence
+        self._caution, self._max_words = caution, max_words
+        self._tokens = torch.arange(kinds.stem.shape[0], device=kinds.stem.device)
+
+    def __call__(self, given: Tensor) -> NamedCaptions:
+        """Write each region's caption, under its name in `given` (N, 2) where that is not `PAD`."""
+        name, probability = self._write_name(given)
+        zeros = torch.zeros_like(probability)
+        start = [zeros == 0, name, zeros + 1, zeros.long(), *self._decoding.state]
+        _, written, _, length, *_ = while_loop(
+            lambda live, *_: live.any(), self._write_word, start, self._max_words + 1
+        )
+        written = F.pad(written, (0, self._max_words), value=PAD)
+        places = torch.arange(written.shape[1], device=written.device)
+        written = torch.where(places < NAME_SLOTS + length[:, None], written, PAD)
+        words = fill_in(written, written)[:, : self._max_words]
+        before_vowel = F.pad(self._kinds.takes_an[words[:, 1:]].long(), (0, 1)) > 0
+        words = torch.where((words == A) & before_vowel, AN, words)
+        names = torch.where(name == NO_WORD, PAD, name).flip(1)
+        return NamedCaptions(names, words, probability.clamp(min=_TINY).log())
+
+    def _write_name(self, given: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the names (N, 2), and the probabilities (N,) of their nouns."""
+        kinds, is_free = self._kinds, given[:, 0] == PAD
+        chances = self._logits(torch.full_like(given[:, 0], START)).softmax(1)
+        # The words for people count as one, and "person" stands in where none is clearly the best.
+        of_anyone = (chances * kinds.person).sum(1, keepdim=True)
+        best, is_clear = self._best_of(chances * (kinds.person & (self._tokens != PERSON)))
+        is_chosen = self._tokens == torch.where(is_clear, best, PERSON)
+        chances = torch.where(kinds.person, of_anyone, chances)
+        allowed = kinds.may_name & (is_chosen | ~kinds.person)
+        noun = torch.where(is_free, _likeliest(chances, allowed), given[:, 0])
+
+        allowed = kinds.may_name & ~kinds.skin_colour & (kinds.stem != kinds.stem[noun][:, None])
+        other = _likeliest(self._logits(noun).softmax(1), allowed | (self._tokens == NO_WORD))
+        name = torch.stack([noun, torch.where(is_free, other, given[:, 1])], dim=1)
+        return name, chances.gather(1, noun[:, None])[:, 0]
+
+    def _write_word(
+        self, live: Tensor, written: Tensor, sureness: Tensor, length: Tensor, *state: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Add one token to each caption, and return the new values of the arguments.
+
+        Args:
+            live: (N,), false for a caption that has stopped.
+            written: (N, 2 + L), the name and the template so far.
+            sureness: (N,), the product of the probabilities of the details after the name.
+            length: (N,), the length of the longest beginning that is a whole caption.
+        """
+        kinds, caution, latest = self._kinds, self._caution, written[:, -1]
+        self._decoding.state = state
+        logits = self._logits(latest)
+        ending = logits.softmax(1)[:, END]
+        count = torch.ones_like(written).sum(1) - NAME_SLOTS
+        room = self._max_words - count - (written[:, 1] != NO_WORD).long()
+        is_sentence = written[:, 0] == NO_WORD
+        is_named = is_sentence | (written == NAME).any(1)
+        is_whole = is_named & kinds.may_end[latest] & ((ending > caution.min_ending) | (length == 0))
+        length = torch.where(live & (is_whole | (latest == NAME)), count, length)
+
+        # These are the words' probabilities if the caption goes on.
+        chances = torch.where(self._tokens == END, -1e4, logits + self._evidence).softmax(1)
+        is_open = ~is_named & (count > 0)
+        chances = self._pool_colours(chances, is_open & kinds.determiner[latest])
+        # Before the name, a word must be likely enough to be said at all.
+        floor = caution.min_quality * (is_open & (latest != AND)).float()
+        chances = torch.where(self._tokens == NAME, chances.maximum(floor[:, None]), chances)
+        word = _likeliest(chances, self._allowed(written, is_named, room))
+        chance = chances.gather(1, word[:, None])[:, 0]
+
+        is_detail = ~(kinds.link[word] | kinds.determiner[word])
+        kept = torch.where(is_detail, chance, 1.0) * (1 - ending) ** caution.brevity
+        sureness = torch.where(is_named, sureness * kept, sureness)
+        is_likelier = (length == 0) | (chance * (1 - ending) > ending)
+        is_sure = (is_sentence & is_likelier) | (~is_sentence & (sureness >= caution.min_details))
+        live = live & is_sure & (room > 0)
+        written = torch.cat([written, torch.where(live, word, PAD)[:, None]], dim=1)
+        return live, written, sureness, length, *self._decoding.state
+
+    def _pool_colours(self, chances: Tensor, is_boosted: Tensor) -> Tensor:
+        """Give all the colours' probability to one that is clearly the best, or else to no colour.
+
+        Labels often leave a colour out. So the chance that one is said is low even for a red bus,
+        and only its share among the colours tells whether it is true.
+        """
+        of_colours = chances * self._kinds.colour
+        total, (best, is_clear) = of_colours.sum(1, keepdim=True), self._best_of(of_colours)
+        others = (chances - of_colours) / torch.where(is_clear, 1.0, (1 - total).clamp(min=1e-3))
+        boost = torch.where(is_boosted, self._caution.colour_boost, 1.0)[:, None]
+        return torch.where(is_clear & (self._tokens == best), boost * total, others)
+
+    def _allowed(self, written: Tensor, is_named: Tensor, room: Tensor) -> Tensor:
+        """Return (N, V), true for the tokens that may come next, with `room` (N,) words left."""
+        kinds, recent = self._kinds, written[:, -2:]
+        said = torch.zeros_like(room[:, None] + self._tokens).scatter(1, kinds.stem[written], 1)
+        is_recent = (self._tokens == recent[:, :1]) | (self._tokens == recent[:, 1:])
+        is_repeat = is_recent | ((said[:, kinds.stem] > 0) & ~kinds.repeatable)
+        follows_colour = kinds.skin_colour[recent].any(1, keepdim=True)
+        precedes_person = (~is_named & kinds.human[written[:, 0]])[:, None]
+        is_skin = (follows_colour & kinds.human) | (precedes_person & kinds.skin_colour)
+        # The name must still fit, and never comes straight after "and".
+        needs = torch.where(self._tokens == AND, 3, 2)
+        fits = is_named[:, None] | (room[:, None] >= needs)
+        is_name = (self._tokens == NAME) & (~is_named & (recent[:, 1] != AND))[:, None]
+        return is_name | (kinds.word & fits & ~is_repeat & ~is_skin)
+
+    def _best_of(self, chances: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the likeliest token (N, 1), and whether it has a large enough share of the sum."""
+        chance, best = chances.max(1, keepdim=True)
+        return best, chance > self._caution.min_share * chances.sum(1, keepdim=True)
+
+    def _logits(self, latest: Tensor) -> Tensor:
+        return self._decoding.logits(self._decoding.advance(latest)).float()
+
+
+def fill_in(values: Tensor, templates: Tensor) -> Tensor:
+    """Put one value for each token of the templates (N, 2 + L) in the order of the captions' words.
+
+    The values of the name's two slots take the place of `NAME`'s. The result is padded with 0.
+    """
+    rest, is_name = values[:, NAME_SLOTS:], templates[:, NAME_SLOTS:] == NAME
+    pairs = torch.stack([values[:, 1:2].expand_as(rest), torch.where(is_name, values[:, :1], rest)], 2)
+    has_other = is_name & (templates[:, 1:2] != NO_WORD)
+    is_word = torch.stack([has_other, templates[:, NAME_SLOTS:] != PAD], 2).flatten(1).long()
+    places = torch.arange(is_word.shape[1], device=values.device)
+    order = (places - is_word * is_word.shape[1]).argsort(1)
+    return (pairs.flatten(1) * is_word).gather(1, order)
+
+
+def _likeliest(chances: Tensor, allowed: Tensor) -> Tensor:
+    return torch.where(allowed, chances, -1.0).argmax(1)
