@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ...errors import WeightsError
+from ...storage.hub import repository_of, revision_of
 from ...text.names import COLOURS, HUMAN
 
 _BEFORE_IMAGE = "<|im_start|>User:<fake_token_around_image><global-img>"
@@ -18,8 +20,7 @@ _AFTER_IMAGE = "<fake_token_around_image>{}<end_of_utterance>\nAssistant:"
 _CHECK = _AFTER_IMAGE.format("Is there a {} in this image? Answer yes or no.")
 _CAPTION = _AFTER_IMAGE.format("Write a very short caption about the {}.") + " A"
 _SENTENCE = _AFTER_IMAGE.format("Give a short caption.") + " A"
-_MAX_TOKENS = 13
-_BOX_GRID = 24  # A box is shown as so many patches on each side, which become 36 tokens.
+_MAX_TOKENS = 12
 _MARGIN = 0.15  # The teacher sees this share of a box's mean side around it.
 _QUALITIES = "wooden metal glass leather brick stone plastic striped cloudy"
 
@@ -37,19 +38,42 @@ class VisionLanguageTeacher:
         """Take a SmolVLM of `transformers`, already on its device, and its tokenizer."""
         self._model, self._tokenizer = model.eval(), tokenizer
 
+    @classmethod
+    def load(cls, source: str, device: str) -> Self:
+        """Return the teacher in a Hugging Face repository, or in a folder with its files."""
+        from transformers import AutoModelForImageTextToText, AutoTokenizer
+
+        name, revision = repository_of(source), revision_of(source)
+        dtype = torch.float32 if device == "cpu" else torch.bfloat16
+        try:
+            model = AutoModelForImageTextToText.from_pretrained(name, revision=revision, dtype=dtype)
+            return cls(model.to(device), AutoTokenizer.from_pretrained(name, revision=revision))
+        except (OSError, ValueError) as error:
+            raise WeightsError(f'The teacher "{source}" cannot be loaded: {error}') from error
+
     @torch.no_grad()
     def look(self, pixels: NDArray[np.uint8], boxes: NDArray[np.floating]) -> list[Tensor]:
         """Return the visual tokens of the whole photograph, and then of each box (R, 4 corners)."""
         parts, config = self._model.model, self._model.config.vision_config
-        square = Image.fromarray(pixels).resize((config.image_size,) * 2, Image.Resampling.BICUBIC)
-        image = torch.from_numpy(np.array(square)).permute(2, 0, 1)[None] / 127.5 - 1
-        patches = parts.vision_model(image.to(parts.device, parts.dtype)).last_hidden_state
+        height, width = pixels.shape[:2]
         side = config.image_size // config.patch_size
-        in_boxes = patches[0, patch_indices(boxes, pixels.shape[:2], side)]
-        return [*parts.connector(patches), *(parts.connector(in_boxes) if len(boxes) else ())]
+        short = max(round(side * min(height, width) / max(height, width)), 3 * side // 4)
+        rows, columns = (side, short) if height > width else (short, side)
+        size = columns * config.patch_size, rows * config.patch_size
+        resized = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
+        image = torch.from_numpy(resized).permute(2, 0, 1)[None] / 127.5 - 1
+        patches = parts.vision_model(image.to(parts.device, parts.dtype)).last_hidden_state[0]
+        shares = torch.as_tensor(boxes).float().view(-1, 2, 2)
+        margin = _MARGIN * (shares[:, 1] - shares[:, 0]).mean(1)[:, None, None]
+        shares = (shares + margin * torch.tensor([[-1], [1]])) / torch.tensor([width, height])
+        whole = patch_indices(torch.tensor([[[0.0, 0], [1, 1]]]), rows, columns, side)
+        parts_of = patch_indices(shares.clamp(0, 1), rows, columns, 3 * side // 4)
+        return [parts.connector(patches[None, cells])[0] for cells in (*whole, *parts_of)]
 
     def check(self, views: Sequence[Tensor], names: Sequence[str]) -> list[float]:
         """Return the probability of "Yes" against "No", to whether each view shows its name."""
+        if not views:
+            return []
         logits = self._generate(views, [_CHECK.format(name) for name in names], 1).scores[0]
         return logits[:, self._ids(" Yes No")].softmax(1)[:, 0].tolist()  # type: ignore[no-any-return]
 
@@ -134,16 +158,13 @@ class SubjectFirst:
         return [name[0], *([self._conjunction] if tokens[-1] in self._colours else self._colours)]
 
 
-def patch_indices(boxes: NDArray[np.floating], size: Sequence[int], side: int) -> Tensor:
-    """Return (R, G * G), the patches under a regular grid over each box and its margin.
+def patch_indices(boxes: Tensor, rows: int, columns: int, grid: int) -> Tensor:
+    """Return (R, grid * grid), the patches under a regular grid over each box.
 
     Args:
-        size: the photograph's height and width, which the encoder sees as `side` patches each.
+        boxes: (R, 2, 2), two corners each, as shares of the photograph's width and height.
     """
-    corners = torch.as_tensor(boxes, dtype=torch.float32).reshape(-1, 2, 2)
-    margin = _MARGIN * (corners[:, 1] - corners[:, 0]).mean(1, keepdim=True)
-    extent = torch.tensor([size[1], size[0]])
-    low, high = (((corners[:, i] + sign * margin) / extent).clamp(0, 1) for i, sign in ((0, -1), (1, 1)))
-    steps = (torch.arange(_BOX_GRID) + 0.5) / _BOX_GRID
-    cells = (side * torch.lerp(low[..., None], high[..., None], steps)).long().clamp(max=side - 1)
-    return (cells[:, 1, :, None] * side + cells[:, 0, None, :]).flatten(1)
+    steps = (torch.arange(grid) + 0.5) / grid
+    x, y = torch.lerp(boxes[:, 0, :, None], boxes[:, 1, :, None], steps).unbind(1)
+    row, column = (rows * y).long().clamp(max=rows - 1), (columns * x).long().clamp(max=columns - 1)
+    return (row[:, :, None] * columns + column[:, None]).flatten(1)

@@ -29,6 +29,12 @@ _SAME_WORD = {
     **{"tv": "television", "fridge": "refrigerator", "motorbike": "motorcycle"},
     **{"racquet": "racket", "doughnut": "donut", "cellphone": "cell phone"},
     **{"smartphone": "cell phone", "stoplight": "traffic light", "tshirt": "shirt"},
+    **{"windowpane": "window", "earth": "ground", "ashcan": "trash can", "minibike": "motorcycle"},
+    **{"tvmonitor": "television", "diningtable": "dining table", "pottedplant": "potted plant"},
+    **{"television receiver": "television", "chest of drawers": "dresser", "plaything": "toy"},
+    **{"signboard": "sign", "hair drier": "hair dryer", "sports ball": "ball", "sconce": "lamp"},
+    **{"crt screen": "screen", "swivel chair": "office chair", "palm": "palm tree", "sea": "ocean"},
+    **{"streetlight": "street light", "stairway": "stairs", "apparel": "clothes"},
 }
 _VERBS = """sit:sitting stand:standing ride:riding hold:holding wear:wearing walk:walking lay:lying
     run:running play:playing jump:jumping look:looking eat:eating flie:flying lie:lying rest:resting
@@ -100,9 +106,14 @@ def region_label(text: str) -> str:
     return " ".join(words if span.start else ["the", *words])
 
 
+def plain_name(label: str) -> str:
+    """Return the name that captions use for a class: "window" for "windowpane, window"."""
+    first = normalize(label.partition(",")[0].replace("_", " "))
+    return _SAME_WORD.get(first, first)
+
+
 def named_label(text: str, name: str) -> str:
     """Return the label of a thing with this name: the bare name, if `text` is about another."""
-    name = " ".join(_plain_words(name)) or normalize(name)
     words = region_label(text).split()
     said = words[span := names.name_span(words)]
     wanted = {name.rpartition(" ")[2], *_KINDS.get(name, "").split()}

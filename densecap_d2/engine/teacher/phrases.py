@@ -10,13 +10,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ....data import load_dataset
-from ....data.formats.text_file import read_text
-from ....errors import InputError
-from ....modeling.general.phrase_memory import MAX_PHRASE_WORDS
-from ....progress import progress
-from ....storage.files import digest, write_atomically
-from ....text import normalize
+from ...data import load_dataset
+from ...data.formats.text_file import read_text
+from ...errors import InputError
+from ...progress import progress
+from ...storage.files import digest, write_atomically
+from ...text import normalize
 
 _WORDS = range(3, MAX_PHRASE_WORDS + 1)
 _PHRASES_A_FILE = 32

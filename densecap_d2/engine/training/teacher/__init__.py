@@ -1,1 +1,0 @@
-"""How do photographs without phrases get captions to train on?"""
