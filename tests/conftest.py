@@ -19,7 +19,7 @@ from densecap_d2.data.datasets.scenes import write_scenes
 from densecap_d2.metrics import Meteor
 
 from .browser import browser, visit  # noqa: F401 (These are fixtures.)
-from .helpers import ACN, ROOT, tiny_config, train
+from .helpers import ACN, ROOT, tiny_config, tiny_named_config, train
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime before the package does.
 settings.register_profile(
@@ -124,6 +124,14 @@ def acn_run(tmp_path_factory, scenes_folder):
     folder = tmp_path_factory.mktemp("acn")
     options = {"DATASETS.TRAIN": (str(scenes_folder / "captions.json"),), "OUTPUT_DIR": str(folder)}
     train(tiny_config(options | {"SOLVER.MAX_ITER": 80, "SOLVER.BASE_LR": 0.02}, ACN))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def named_run(tmp_path_factory, scenes_folder):
+    """The run folder of a tiny model with names and a phrase memory, which knows the scenes."""
+    folder = tmp_path_factory.mktemp("named")
+    train(tiny_named_config(scenes_folder, folder))
     return folder
 
 

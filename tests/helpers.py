@@ -11,6 +11,8 @@ from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 
 from densecap_d2 import Captions, CaptionTrainer, get_config
+from densecap_d2.data import load_dataset
+from densecap_d2.modeling.general import PhraseBank
 from densecap_d2.structures import ObjectContext
 
 ROOT = Path(__file__).parent.parent
@@ -48,6 +50,27 @@ def tiny_config(options=None, name="scenes/etdc.yaml"):
     cfg = get_config(name)
     cfg.merge_from_list(as_list(TINY | (options or {})))
     return cfg
+
+
+def tiny_named_config(scenes, folder):
+    """The general model's kind, on one block of a random trunk."""
+    labels = str(scenes / "regions.json")
+    phrases = sorted({x["caption"] for image in load_dataset(labels) for x in image["annotations"]})
+    phrases = [" ".join(phrase.split()[:7]) for phrase in phrases]
+    phrases += ["a picture of some shapes on a plain ground"] * 20
+    bank = PhraseBank(phrases, torch.randn(len(phrases), 768), torch.zeros(768))
+    (folder.parent / f"{folder.name}.safetensors").write_bytes(bank.to_bytes())
+    options = {"MODEL.WEIGHTS": "", "MODEL.TIMM.WEIGHTS": "", "MODEL.TIMM.OUT_INDICES": [0]}
+    options |= {"MODEL.PHRASE_MEMORY.FILE": str(folder.parent / f"{folder.name}.safetensors")}
+    options |= {"MODEL.PHRASE_MEMORY.CAPACITY": 200, "MODEL.PHRASE_MEMORY.WIDTH": 8}
+    options |= {"MODEL.PHRASE_MEMORY.PHRASES_PER_IMAGE": 2, "MODEL.VOCABULARY.CAPACITY": 80}
+    options |= {"MODEL.NAMES": True, "MODEL.TRUNK.CACHE": False, "TEST.WINDOW_MARGIN": 0.6}
+    options |= {f"INPUT.{key}_SIZE_TEST": 64 for key in ("MIN", "MAX")}
+    options |= {"INPUT.MIN_SIZE_TRAIN": [64], "INPUT.MAX_SIZE_TRAIN": 64}
+    options |= {"MODEL.ANCHOR_GENERATOR.SIZES": [[12, 24]], "TEST.EVIDENCE_WEIGHT": 0.01}
+    options |= {"DATASETS.TRAIN": (labels,), "OUTPUT_DIR": str(folder)}
+    options |= {"SOLVER.MAX_ITER": 60, "SOLVER.BASE_LR": 0.01}
+    return tiny_config(options, "everyday/general.yaml")
 
 
 def tiny_arguments(options=None, name="scenes/etdc.yaml"):

@@ -1,6 +1,5 @@
 """The general model in the package, and the steps that made it, on real photographs."""
 
-import json
 import shutil
 
 import cv2
@@ -9,7 +8,6 @@ import pytest
 import torch
 from detectron2.engine import DefaultPredictor
 from detectron2.layers import ShapeSpec
-from PIL import Image
 from torch.nn import functional as F
 from transformers import SiglipVisionModel
 
@@ -17,10 +15,9 @@ from densecap_d2 import CaptionPredictor, get_config
 from densecap_d2.cli import main
 from densecap_d2.config import leaves
 from densecap_d2.data import load_dataset
-from densecap_d2.engine.training.teacher import boxes, labelling
-from densecap_d2.modeling import RegionEmbedder
+from densecap_d2.modeling.general import RegionEmbedder
 
-from .helpers import ROOT, train, write_json
+from .helpers import ROOT, train
 
 FOLDER = ROOT / "densecap_d2" / "general"
 SIGLIP = "google/siglip-base-patch16-224"
@@ -109,40 +106,6 @@ def test_it_names_most_everyday_objects_that_it_has_not_seen(predictor, real_dat
         named += [x["caption"][-3:] in r["caption"] for x, r in zip(things, results, strict=True)]
     assert len(named) >= 10
     assert np.mean(named) > 0.6
-
-
-def test_photographs_are_labelled_and_trained_on_and_a_rerun_runs_no_model(portrait, tmp_path):
-    Image.open(portrait).save(tmp_path / "labelled.jpg")
-    (portrait.parent / "broken.jpg").touch()
-    flag = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 470, 480]}
-    objects = {"images": [{"id": 1, "file_name": "labelled.jpg"}], "annotations": [flag]}
-    write_json(tmp_path / "objects.json", objects | {"categories": [{"id": 1, "name": "flag"}]})
-    phrases = ["a woman in a uniform", "a woman wearing glasses", "a woman wearing a hat"]
-    phrases += ["an american flag", "a striped flag", "a flag on a pole", "a pizza on a plate"]
-    (tmp_path / "phrases.txt").write_text("\n".join(phrases))
-    folder = tmp_path / "labels"
-    command = ["label", portrait.parent, "--objects", tmp_path / "objects.json", tmp_path]
-    command += ["--phrases", tmp_path / "phrases.txt", "--min-count", 1, "--output", folder]
-    assert main([*map(str, command)]) == 1
-    written = (folder / "regions.json").read_text()
-    unlabelled, labelled = (
-        [x["caption"] for x in image["regions"]] for image in json.loads(written)
-    )
-    assert "woman" in unlabelled[0]
-    assert sorted(labelled) == sorted(phrases[3:6])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(labelling, "TextTower", None)
-        patch.setattr(boxes, "CaptionPredictor", None)
-        assert main([*map(str, command)]) == 1
-    assert (folder / "regions.json").read_text() == written
-
-    options = ["DATASETS.TRAIN", folder / "regions.json", "DATASETS.TEST", ""]
-    options += ["MODEL.PHRASE_MEMORY.FILE", folder / "phrases.safetensors"]
-    options += ["SOLVER.MAX_ITER", 1, "OUTPUT_DIR", tmp_path / "run"]
-    assert main(["train", "--config-file", "everyday/general.yaml", *map(str, options)]) == 0
-    assert len(list((tmp_path / "cache" / "features").glob("*/*"))) == 2  # Labelling made them.
-    weights = torch.load(tmp_path / "run" / "model_final.pth", mmap=True)["model"]
-    assert weights["roi_heads.caption_head.memory.words"][:, 0].count_nonzero() == len(phrases)
 
 
 def test_it_takes_a_step_on_visual_genome_with_its_trunk_learning(

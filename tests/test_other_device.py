@@ -106,7 +106,8 @@ def test_the_general_model_trains_predicts_and_searches(run, photos, tmp_path, m
         QueryEncoder, "__call__", lambda *_: F.normalize(torch.randn(768), dim=0).numpy()
     )
     phrases = ["a red ring", "a blue star", "a crown"]
-    PhraseBank(phrases, torch.randn(3, 768), torch.randn(768)).write(tmp_path / "phrases")
+    bank = PhraseBank(phrases, torch.randn(3, 768), torch.randn(768))
+    (tmp_path / "phrases").write_bytes(bank.to_bytes())
     options = {"MODEL.BACKBONE.NAME": "build_fused_backbone", "MODEL.TIMM.WEIGHTS": ""}
     options |= {"MODEL.TRUNK.NAME": "build_timm_backbone", "MODEL.TIMM.OUT_INDICES": [0]}
     options |= {"MODEL.TIMM.NAME": "vit_base_siglip_of_one_block", "TEST.REPEAT_OVERLAP": 0.7}

@@ -198,7 +198,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
 
 
 def _label(parser: argparse.ArgumentParser) -> None:
-    """Give photographs boxes and phrases to train on, chosen by SigLIP from a list of phrases."""
+    """Give photographs boxes, captions and sentences to train on, by a teacher that looks."""
     add = parser.add_argument
     add("inputs", nargs="*", metavar="INPUT", help="unlabelled images, or folders of them")
     add(
@@ -209,11 +209,31 @@ def _label(parser: argparse.ArgumentParser) -> None:
         metavar=("LABELS", "IMAGES"),
         help="detection labels or ADE20K's masks, and their images' folder; may be repeated",
     )
-    add("--phrases", required=True, metavar="FILE", help="one phrase a line, or an annotation file")
+    add(
+        "--described",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("LABELS", "IMAGES"),
+        help="people's phrases or sentences, and their images' folder; may be repeated",
+    )
     add("--output", required=True, type=Path, metavar="DIR", help="the folder for the labels")
+    add(
+        "--captions",
+        type=int,
+        choices=range(21),
+        default=5,
+        metavar="N",
+        help="boxes to caption in each photograph",
+    )
+    add(
+        "--teacher", default="HuggingFaceTB/SmolVLM-500M-Instruct", metavar="NAME", help="a SmolVLM"
+    )
+    add("--detector", default="facebook/detr-resnet-50", metavar="NAME", help="it finds objects")
+    add("--model", default="general", metavar="NAME_OR_DIR", help="it finds the other boxes")
+    add("--phrases", metavar="FILE", help="phrases for a new phrase memory, one to a line")
+    add("--sentences", metavar="FILE", help="sentences for a new phrase memory, one to a line")
     add("--min-count", type=positive, default=5, metavar="N", help="drop phrases with a rarer word")
-    add("--detector", default="facebook/detr-resnet-50", metavar="NAME", help="it finds more boxes")
-    add("--config-file", default="everyday/general.yaml", metavar="FILE", help="the model to teach")
     add("--trunk", metavar="DIR", help="the model's public trunk, in place of downloading it")
     add("--device", help="such as cpu or cuda:1; default: the best present")
 

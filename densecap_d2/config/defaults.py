@@ -176,7 +176,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.CAUTION.MIN_SHARE = 0.55
     cfg.TEST.CAUTION.COLOUR_BOOST = 4.0  # Before the name, such a colour counts so many times.
     cfg.TEST.CAUTION.MIN_QUALITY = 0.35  # Any other word before the name needs this probability.
-    # After the name, a caption goes on while the product of its details' probabilities is this high.
+    # After the name, a caption goes on while its details' probabilities have this product.
     cfg.TEST.CAUTION.MIN_DETAILS = 0.1
     cfg.TEST.CAUTION.BREVITY = 0.3  # That product includes the chance of going on, to this power.
     cfg.TEST.CAUTION.MIN_ENDING = 0.1  # It is then cut back to where an end was this likely.

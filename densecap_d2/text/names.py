@@ -39,8 +39,8 @@ _ADJECTIVES = COLOURS | _words(
     some two three four five one another other very"""
 )
 _PORTIONS = _words(
-    """group herd flock bunch pair slice piece row pile stack set patch couple body lot crowd bouquet
-    line variety"""
+    """group herd flock bunch pair slice piece row pile stack set patch couple body lot crowd
+    bouquet line variety"""
 )
 _PARTICIPLES = _words(
     """covered filled made mounted lined topped decorated dressed attached placed displayed

@@ -15,6 +15,13 @@ NO_WORD, NAME, A, AN, AND, PERSON = range(FIRST_WORD, FIRST_WORD + len(RESERVED_
 NAME_SLOTS = 2
 # A region with this name is the whole photograph, and its caption is a sentence.
 WHOLE_IMAGE = RESERVED_WORDS[0]
+# A stored phrase of at least so many words is a sentence about a whole photograph.
+MIN_STORED_SENTENCE = 8
+
+
+def is_sentence_label(caption: str, share: float) -> bool:
+    """Return whether a label, whose box covers this share of its image, is the image's sentence."""
+    return share >= 0.995 and len(caption.split()) >= 5
 
 
 def template_ids(vocabulary: Vocabulary, caption: str) -> list[int]:
@@ -35,8 +42,6 @@ def template_ids(vocabulary: Vocabulary, caption: str) -> list[int]:
 
 def name_ids(vocabulary: Vocabulary, name: str) -> list[int]:
     """Return the two tokens that make a model caption a box as `name`."""
-    if name == WHOLE_IMAGE:
-        return [NO_WORD, NO_WORD]
     words = tokenize(name.replace("_", " ").replace("-", " "))
     ids = vocabulary.encode(" ".join(words))
     if not 0 < len(words) <= NAME_SLOTS:

@@ -7,9 +7,10 @@ from detectron2.structures import Boxes, Instances
 from torch.nn import functional as F
 
 from densecap_d2 import Captions, DenseCapError
-from densecap_d2.modeling import ETDCCaptionHead, PhraseMemory, Regions
-from densecap_d2.modeling.general.phrase_memory import PhraseBank
+from densecap_d2.modeling import Regions
 from densecap_d2.modeling.etdc.tcm import Neighbourhood
+from densecap_d2.modeling.general import MemoryCaptionHead, PhraseMemory
+from densecap_d2.modeling.general.phrase_memory import PhraseBank
 from densecap_d2.text import FIRST_WORD, Vocabulary
 
 from ..helpers import ROOT, random_input, tiny_model
@@ -64,7 +65,7 @@ def test_phrases_alone_teach_the_name_of_a_thing_that_no_picture_showed():
 
     def caption_of_a_zebra(phrases_per_image):
         memory = memory_of(bank, width=32)
-        head = ETDCCaptionHead(
+        head = MemoryCaptionHead(
             shapes=shapes, capacity=32, memory=memory, phrases_per_image=phrases_per_image, **sizes
         )
         head.add_words(VOCABULARY.words)
@@ -99,7 +100,7 @@ def test_evidence_chooses_the_later_words_and_doubts_those_that_are_not_shown(be
     bank, shapes = bank_of_animals(), [ShapeSpec(channels=2, stride=8)]
     sizes = {"width": 8, "feedforward_width": 8, "heads": 2, "layers": 1, "resolution": 1}
     sizes |= {"capacity": 32, "max_words": 3, "beam_size": beams}
-    head = ETDCCaptionHead(shapes=shapes, memory=memory_of(bank), **sizes).eval()
+    head = MemoryCaptionHead(shapes=shapes, memory=memory_of(bank), **sizes).eval()
     head.add_words([*VOCABULARY.words, "unstored"])
     # This decoder says "cow" whatever it sees.
     habit = 3 * F.one_hot(torch.tensor(VOCABULARY.encode("cow")[0]), len(VOCABULARY) + 1)

@@ -116,7 +116,8 @@ def family_config(family: str, folder: Path, *, small: bool) -> CfgNode:
         options |= _write_detector(folder)
     if cfg.MODEL.PHRASE_MEMORY.ENABLED:
         vectors = F.normalize(torch.randn(len(phrases), siglip_width(cfg.MODEL.TIMM.NAME)))
-        PhraseBank(phrases, vectors, vectors.mean(0)).write(folder / "phrases.safetensors")
+        bank = PhraseBank(phrases, vectors, vectors.mean(0))
+        (folder / "phrases.safetensors").write_bytes(bank.to_bytes())
         options["MODEL.PHRASE_MEMORY.FILE"] = str(folder / "phrases.safetensors")
     if small:
         options |= _SMALL | (_SMALL_CLASSIFIER if cfg.MODEL.OBJECTS.CLASSIFIER else {})

@@ -3,39 +3,61 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat, zip_longest
-from typing import Any, TypeAlias
+from itertools import zip_longest
+from math import ceil
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from PIL import Image
 
 from ...config import STARTER
-from ...data import CaptionMapper, read_image
+from ...data import CaptionMapper
 from ...data.formats.predictions import output_records
-from ...data.media.images import ImageError, to_pixels
 from ...errors import InputError
 from ...modeling import DenseCaptioner, captions_whole_images
 from ...storage.files import StrPath
-from ...structures.boxes import to_corners, to_xywh
+from ...structures import Captions
+from ...structures.boxes import to_corners
+from ...text.templates import name_ids
 from ..checkpoints import load_model, model_config, model_digest
 from ..devices import device_for, set_precision
+from .inputs import AnyBoxes, AnyImage, AnyNames, as_names, as_pixels, as_xywh
+from .windows import Window, merge_tiles, tile_windows, windows_for_boxes
 
-AnyImage = StrPath | bytes | NDArray[np.uint8] | Image.Image
-AnyBoxes: TypeAlias = ArrayLike | Boxes | Instances
 Results = list[dict[str, Any]]
+Description = dict[str, Any]
+# A view is a model's input for one window of an image, with what is asked of that window.
+_View = dict[str, Any]
 
+_MAX_TILES = 8
 _NONE_LEFT: Any = object()
+
+
+class _Request(NamedTuple):
+    """Holds the views of one image, the whole one first, and any given boxes (R, 4)."""
+
+    views: list[_View]
+    boxes: NDArray[np.float64] | None
+
+
+class _Found(NamedTuple):
+    """Holds all the regions of a view or of an image, and its sentence if that was asked for."""
+
+    records: Results
+    sentence: str | None
+    is_given: bool = False
 
 
 class CaptionPredictor:
     """Runs either kind of model on paths, encoded bytes, PIL images, or RGB arrays of uint8.
 
     An image's results are a list of {"bbox": [x, y, width, height], "score", "caption"}, by falling
-    score; from a whole-image captioner, one {"caption"}. Several threads may call one predictor.
+    score. A model with names adds each "name". A whole-image captioner gives one {"caption"}.
+    Several threads may call one predictor.
     """
 
     def __init__(
@@ -49,6 +71,7 @@ class CaptionPredictor:
         precision: str = "float32",
         trunk: StrPath | None = None,
         runtime: str = "torch",
+        tiles: int = 1,
     ) -> None:
         """Load the model.
 
@@ -61,12 +84,17 @@ class CaptionPredictor:
             trunk: a folder with the model's public trunk, in place of downloading it.
             runtime: or "onnx", which exports the model once and runs it with ONNX Runtime, on the
                 CPU. There is then no `model` attribute, and no "bfloat16".
+            tiles: also look at `tiles` by `tiles` windows of each image, to find small things.
         """
         if batch_size < 1 or (top_k is not None and top_k < 1):
             raise InputError("batch_size and top_k must be at least 1.")
         self.cfg = cfg = model_config(model, device=device_for(runtime, device), trunk=trunk)
+        if tiles not in range(1, 2 if captions_whole_images(cfg) else _MAX_TILES + 1):
+            raise InputError(f"tiles is from 1 to {_MAX_TILES}, and 1 for a whole-image captioner.")
         # Never fewer: through TCM, the regions that are not kept still shape the others' captions.
-        cfg.TEST.DETECTIONS_PER_IMAGE = max(cfg.TEST.DETECTIONS_PER_IMAGE, top_k or 0)
+        cfg.TEST.DETECTIONS_PER_IMAGE = max(
+            cfg.TEST.DETECTIONS_PER_IMAGE, ceil((top_k or 0) / tiles**2)
+        )
         self._onnx = None
         if runtime == "onnx":
             from .onnx.cache import cached_captioner, export_digest
@@ -83,143 +111,190 @@ class CaptionPredictor:
             batch_size = 1
         self._threshold = threshold
         self._top_k = top_k
+        self._tiles = int(tiles)
         self._batch_size = batch_size
 
-    def __call__(self, image: AnyImage, boxes: AnyBoxes | None = None) -> Results:
+    def __call__(
+        self, image: AnyImage, boxes: AnyBoxes | None = None, names: AnyNames | None = None
+    ) -> Results:
         """Return the results of one image.
 
         Args:
             boxes: to caption, all of them, as they are and in their order. An array (R, 4) holds
                 x, y, width, height. detectron2's `Boxes` and `Instances` hold corners.
+            names: for each box, what to caption it as, or None to leave that to the model.
         """
-        if isinstance(image, list | tuple | Iterator):
-            raise InputError("This takes one image. For several, use predictor.each(images).")
-        return self._run_batch([self._prepare(image, boxes)])[0]
+        return self._results(self._run([self._request(image, boxes, names)])[0])
+
+    def describe(
+        self, image: AnyImage, boxes: AnyBoxes | None = None, names: AnyNames | None = None
+    ) -> Description:
+        """Return an image's sentence as "caption", its "keywords", and its "regions"."""
+        return self._description(self._run([self._request(image, boxes, names, True)])[0])
 
     def each(
-        self, images: Iterable[AnyImage], boxes: Iterable[AnyBoxes] | None = None
+        self,
+        images: Iterable[AnyImage],
+        boxes: Iterable[AnyBoxes] | None = None,
+        names: Iterable[AnyNames | None] | None = None,
     ) -> Iterator[Results]:
         """Yield the results of many images in their order, holding one batch at a time.
 
         An image that cannot be used raises an error with its index, after all results before it.
         """
+        return map(self._results, self._run_each(images, boxes, names, False))
+
+    def describe_each(
+        self,
+        images: Iterable[AnyImage],
+        boxes: Iterable[AnyBoxes] | None = None,
+        names: Iterable[AnyNames | None] | None = None,
+    ) -> Iterator[Description]:
+        """Yield what `describe` gives for many images, as `each` does."""
+        return map(self._description, self._run_each(images, boxes, names, True))
+
+    def can_name(self, name: str) -> bool:
+        """Return whether the model can caption a box as `name`."""
+        try:
+            self._require_name(name)
+        except InputError:
+            return False
+        return True
+
+    def _require_name(self, name: str) -> None:
+        if not self.cfg.MODEL.NAMES:
+            raise InputError('This model takes no names. The model "general" does.')
+        vocabulary = self._onnx.vocabulary if self._onnx else self.model.vocabulary
+        assert vocabulary is not None
+        name_ids(vocabulary, name)
+
+    def _run_each(
+        self,
+        images: Iterable[AnyImage],
+        boxes: Iterable[AnyBoxes] | None,
+        names: Iterable[AnyNames | None] | None,
+        sentence: bool,
+    ) -> Iterator[_Found]:
         if isinstance(images, str | bytes | os.PathLike | Image.Image):
             raise InputError("This takes several images. For one, use predictor(image).")
-        pairs: Iterable[Any] = zip(images, repeat(None))
-        if boxes is not None:
-            pairs = zip_longest(images, boxes, fillvalue=_NONE_LEFT)
-        batch: list[dict[str, Any]] = []
-        for index, (image, its_boxes) in enumerate(pairs):
+        lists: dict[str, Any] = {"image": images, "boxes": boxes, "names": names}
+        lists = {key: value for key, value in lists.items() if value is not None}
+        batch: list[_Request] = []
+        for index, row in enumerate(zip_longest(*lists.values(), fillvalue=_NONE_LEFT)):
             try:
-                if image is _NONE_LEFT or its_boxes is _NONE_LEFT:
-                    raise InputError("There are not as many lists of boxes as there are images.")
-                batch.append(self._prepare(image, its_boxes))
+                if any(part is _NONE_LEFT for part in row):
+                    kind = " and ".join(list(lists)[1:])
+                    raise InputError(f"There are not as many lists of {kind} as there are images.")
+                batch.append(self._request(**dict(zip(lists, row, strict=True)), sentence=sentence))
             except InputError as error:
-                yield from self._run_batch(batch)
+                yield from self._run(batch)
                 error.args = (f"images[{index}]: {error}",)
                 raise
             if len(batch) == self._batch_size:
-                yield from self._run_batch(batch)
+                yield from self._run(batch)
                 batch = []
-        yield from self._run_batch(batch)
+        yield from self._run(batch)
 
-    def _prepare(self, image: AnyImage, boxes: AnyBoxes | None) -> dict[str, Any]:
-        pixels = _as_pixels(image)
-        mapped: dict[str, Any] = {"image": pixels, "height": len(pixels), "width": pixels.shape[1]}
+    def _request(
+        self,
+        image: AnyImage,
+        boxes: AnyBoxes | None = None,
+        names: AnyNames | None = None,
+        sentence: bool = False,
+    ) -> _Request:
+        """Check what was given for one image, and cut the image into the views to run."""
+        if isinstance(image, list | tuple | Iterator):
+            raise InputError("This takes one image. For several, use predictor.each(images).")
+        pixels = as_pixels(image)
+        whole = Window(0, 0, pixels.shape[1], pixels.shape[0])
+        if boxes is None:
+            if names is not None:
+                raise InputError("Names need boxes: give one name, or None, for each box.")
+            windows = tile_windows(whole, self._tiles)
+            return _Request([self._view(pixels, x, sentence and x == whole) for x in windows], None)
+        if captions_whole_images(self.cfg):
+            raise InputError("This model captions whole images, so it takes no boxes.")
+        given = as_xywh(boxes, *pixels.shape[:2])
+        wanted = as_names([None] * len(given) if names is None else names, len(given))
+        for name in filter(None, wanted):
+            self._require_name(name)
+        margin, side = self.cfg.TEST.WINDOW_MARGIN, self.cfg.INPUT.MAX_SIZE_TEST
+        groups = windows_for_boxes(given, whole, margin=margin, min_side=side)
+        views = []
+        for window, rows in (({whole: []} if sentence else {}) | groups).items():
+            view = self._view(pixels, window, sentence and window == whole)
+            # What lies far outside shows nothing, and pooling takes time by the box's size.
+            sides = np.array([view["width"], view["height"]] * 2)
+            corners = to_corners(given[rows] - window.offset).clip(-sides, 2 * sides)
+            views.append(
+                view | {"rows": rows, "corners": corners, "names": [wanted[x] for x in rows]}
+            )
+        return _Request(views, given)
+
+    def _view(self, pixels: NDArray[np.uint8], window: Window, sentence: bool) -> _View:
+        part = window.crop(pixels)
+        mapped: _View = {"image": part, "height": part.shape[0], "width": part.shape[1]}
         if not self._onnx:  # An exported model resizes for itself.
-            mapped = self._mapper.map_pixels({}, pixels)
-        if boxes is not None:
-            if captions_whole_images(self.cfg):
-                raise InputError("This model captions whole images, so it takes no boxes.")
-            mapped["boxes"] = _as_xywh(boxes, mapped["height"], mapped["width"])
-        return mapped
+            mapped = self._mapper.map_pixels({}, part)
+        return mapped | {"window": window, "sentence": sentence}
 
     @torch.inference_mode()
-    def _run_batch(self, batch: Sequence[dict[str, Any]]) -> list[Results]:
+    def _run(self, requests: Sequence[_Request]) -> list[_Found]:
         # Padding would make an image's captions depend on the others in its batch.
         alike = defaultdict(list)
-        for place, mapped in enumerate(batch):
-            alike[mapped["image"].shape, "boxes" in mapped].append(place)
-        results: dict[int, Results] = {}
-        for places in alike.values():
-            results.update(zip(places, self._run([batch[place] for place in places]), strict=True))
-        return [results[place] for place in range(len(batch))]
+        for view in (view for request in requests for view in request.views):
+            alike[view["image"].shape, "corners" in view, view["sentence"]].append(view)
+        for views in alike.values():
+            for start in range(0, len(views), self._batch_size):
+                batch = views[start : start + self._batch_size]
+                for view, found in zip(batch, self._run_views(batch), strict=True):
+                    view["found"] = found
+        return [_joined(request) for request in requests]
 
-    def _run(self, batch: Sequence[dict[str, Any]]) -> list[Results]:
-        """Return the results of images that all come with boxes, or all without."""
-        corners = [_corners(x) for x in batch if "boxes" in x]
+    def _run_views(self, views: Sequence[_View]) -> list[_Found]:
+        """Run views that all come with boxes or all without, and all ask for a sentence or none."""
         if self._onnx:
-            outputs = [self._onnx(batch[0]["image"], *corners)]
-        else:
-            outputs = self._run_model(batch, corners)
-        if corners:
-            return [
-                [r | {"bbox": box} for r, box in zip(records, x["boxes"].tolist(), strict=True)]
-                for records, x in zip(outputs, batch, strict=True)
-            ]
-        return [
-            [r for r in records if r.get("score", np.inf) >= self._threshold][: self._top_k]
-            for records in outputs
+            return [_Found(self._onnx(x["image"], x.get("corners")), None) for x in views]
+        with self._precision():
+            if isinstance(self.model, DenseCaptioner):
+                given = [*map(_given_instances, views)] if "corners" in views[0] else None
+                outputs = self.model.inference(views, given, sentences=views[0]["sentence"])
+            else:
+                outputs = self.model(views)
+        return [_Found(output_records(output), output.get("caption")) for output in outputs]
+
+    def _results(self, found: _Found) -> Results:
+        if found.is_given:
+            return found.records
+        return [x for x in found.records if x.get("score", np.inf) >= self._threshold][
+            : self._top_k
         ]
 
-    def _run_model(
-        self, batch: Sequence[dict[str, Any]], corners: Sequence[NDArray[np.float64]]
-    ) -> list[Results]:
-        with self._precision():
-            if not corners:
-                return list(map(output_records, self.model(batch)))
-            assert isinstance(self.model, DenseCaptioner)
-            given = [
-                Instances((x["height"], x["width"]), pred_boxes=Boxes(torch.from_numpy(boxes)))
-                for x, boxes in zip(batch, corners, strict=True)
-            ]
-            return list(map(output_records, self.model.inference(batch, given)))
+    def _description(self, found: _Found) -> Description:
+        if captions_whole_images(self.cfg):
+            return {"caption": found.records[0]["caption"], "keywords": [], "regions": []}
+        sure = (x for x in found.records if x["score"] >= self.cfg.TEST.KEYWORD_SCORE)
+        keywords = list(dict.fromkeys(filter(None, (x.get("name") for x in sure))))
+        return {"caption": found.sentence, "keywords": keywords, "regions": self._results(found)}
 
 
-def _corners(mapped: dict[str, Any]) -> NDArray[np.float64]:
-    # What lies far outside shows nothing, and pooling takes time by the box's size.
-    sides = np.array([mapped["width"], mapped["height"]] * 2)
-    return to_corners(mapped["boxes"]).clip(-sides, 2 * sides)
+def _given_instances(view: _View) -> Instances:
+    boxes, names = Boxes(torch.from_numpy(view["corners"])), view["names"]
+    fields = {"pred_names": Captions(names)} if any(names) else {}
+    return Instances((view["height"], view["width"]), pred_boxes=boxes, **fields)
 
 
-def _as_pixels(image: AnyImage) -> NDArray[np.uint8]:
-    if isinstance(image, bytearray | memoryview):
-        image = bytes(image)
-    if isinstance(image, str | os.PathLike | bytes):
-        return read_image(image)
-    if isinstance(image, Image.Image):
-        try:
-            return to_pixels(image)
-        except (OSError, ValueError) as error:  # Pillow decodes a file only now.
-            raise ImageError(f"The PIL image cannot be read ({error}).") from None
-    pixels = np.asarray(image, dtype=object if isinstance(image, list | tuple) else None)
-    channels = pixels.shape[2:]
-    is_image = pixels.dtype == np.uint8 and pixels.ndim >= 2 and channels in ((), (3,), (4,))
-    if not (is_image and pixels.size):
-        raise InputError(
-            "An image is a path, encoded bytes, a PIL image, or an array (height, width, 3) of "
-            f"uint8. This one is {pixels.shape} of {pixels.dtype}."
-        )
-    return pixels if channels == (3,) else to_pixels(Image.fromarray(pixels))
-
-
-def _as_xywh(boxes: AnyBoxes, height: int, width: int) -> NDArray[np.float64]:
-    """Return (R, 4) in the pixels of an image of this size."""
-    if isinstance(boxes, Instances):
-        names = [name for name in ("pred_boxes", "gt_boxes", "proposal_boxes") if boxes.has(name)]
-        if not names:
-            raise InputError("The Instances have no pred_boxes, gt_boxes or proposal_boxes.")
-        scale = [width / boxes.image_size[1], height / boxes.image_size[0]] * 2
-        return _as_xywh(boxes.get(names[0]), height, width) * scale
-    if isinstance(boxes, Boxes) and boxes.tensor.shape[1] == 4:
-        boxes = to_xywh(boxes.tensor.tolist())
-    try:
-        given = np.asarray(boxes, dtype=np.float64)
-    except (NotImplementedError, TypeError, ValueError):
-        given = np.full(1, np.nan)
-    if given.size and (given.shape[1:] != (4,) or not np.isfinite(given).all()):
-        raise InputError(
-            "Boxes are a list of [x, y, width, height] in the image's pixels, or detectron2's "
-            "Boxes or Instances."
-        )
-    return given.reshape(-1, 4)
+def _joined(request: _Request) -> _Found:
+    """Return what the views of one image found, in that image's pixels."""
+    views, given = request
+    sentence = views[0]["found"].sentence if views else None
+    if given is not None:
+        by_row = {}
+        for view in views:
+            by_row |= dict(zip(view["rows"], view["found"].records, strict=True))
+        records = [by_row[row] | {"bbox": box} for row, box in enumerate(given.tolist())]
+        return _Found(records, sentence, is_given=True)
+    if len(views) == 1:
+        return _Found(views[0]["found"].records, sentence)
+    found = {view["window"]: view["found"].records for view in views}
+    return _Found(merge_tiles(found, views[0]["window"]), sentence)

@@ -73,14 +73,14 @@ def tile_windows(whole: Window, tiles: int) -> list[Window]:
 
 
 def merge_tiles(found: dict[Window, Sequence[Region]], whole: Window) -> list[Region]:
-    """Return the windows' regions, whose boxes are in the photograph's pixels, by falling score.
+    """Return the regions that each window found, in the photograph's pixels and by falling score.
 
     Two windows show the same thing if its boxes agree in the part that both see. The better
     region stays, and if its window cut it, it grows by the other's box.
     """
     regions = [region for each in found.values() for region in each]
     windows = np.array([window for window, each in found.items() for _ in each]).reshape(-1, 4)
-    boxes = to_corners([region["bbox"] for region in regions])
+    boxes = to_corners([region["bbox"] for region in regions]) + np.tile(windows[:, :2], 2)
     sides = np.tile(windows[:, 2:] - windows[:, :2], 2)
     is_cut = ((abs(boxes - windows) < _EDGE * sides) & (windows != whole)).any(1)
     scores = np.array([x["score"] for x in regions]) * np.where(is_cut, _CUT_FACTOR, 1)

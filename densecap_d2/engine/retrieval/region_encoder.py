@@ -13,7 +13,8 @@ from ...storage.files import StrPath
 from ...storage.hub import find_hub_file
 from ...structures.boxes import to_corners
 from ..checkpoints import load_model, model_config, model_digest
-from ..inference.predictor import AnyImage, CaptionPredictor, _as_pixels
+from ..inference.inputs import AnyImage, as_pixels
+from ..inference.predictor import CaptionPredictor
 from .model_summary import ModelSummary
 from .query_encoder import TOWER_FILES, unusable_tower
 from .records import Entry, Floats
@@ -70,7 +71,7 @@ class RegionEncoder:
     @torch.inference_mode()
     def example(self, image: AnyImage, box: ArrayLike | None) -> Floats:
         """Return the features of a box in an image, or of the whole image."""
-        pixels = _as_pixels(image)
+        pixels = as_pixels(image)
         height, width = pixels.shape[:2]
         corners = _corners_in_image([0, 0, width, height] if box is None else box, width, height)
         given = Instances((height, width), pred_boxes=Boxes(torch.from_numpy(corners)))

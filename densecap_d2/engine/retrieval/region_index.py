@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from detectron2.config import CfgNode
     from numpy.typing import ArrayLike
 
-    from ..inference.predictor import AnyImage, CaptionPredictor
+    from ..inference.inputs import AnyImage
+    from ..inference.predictor import CaptionPredictor
     from .phrase_search import PhraseSearch
     from .region_encoder import RegionEncoder
 

@@ -1,4 +1,4 @@
-"""Chooses the phrases that the teacher may use, and embeds them."""
+"""Makes the phrase bank, from phrases and sentences that come without their photographs."""
 
 import random
 import re
@@ -8,23 +8,22 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
-from ...data import load_dataset
+from ...data import CaptionMapper, load_dataset, read_image
 from ...data.formats.text_file import read_text
 from ...errors import InputError
+from ...modeling import DenseCaptioner
 from ...progress import progress
 from ...storage.files import digest, write_atomically
-from ...text import normalize
+from ...structures.boxes import to_corners
+from ...text.templates import MIN_STORED_SENTENCE
+from .labelling import Record
+from .wording import MAX_SENTENCE_WORDS, region_label, sentence_label
 
-_WORDS = range(3, MAX_PHRASE_WORDS + 1)
 _PHRASES_A_FILE = 32
 _PLAIN_WORDS = re.compile(r"[^\W\d_]+([ -][^\W\d_]+)*\.?")
-# These phrases speak of the photograph or point at something, and do not describe a region.
-_NO_DESCRIPTION = re.compile(
-    r"^(this|these|that|there|here|it|he|she|they|part|edge|section|side|view)\b"
-    r"|\b(photo|photograph|image|scene|taken|seen|visible|shown|color)\b|\bthe picture$"
-)
 
 
 def read_phrases(name: str) -> Iterator[str]:
@@ -36,26 +35,31 @@ def read_phrases(name: str) -> Iterator[str]:
         yield from record.get("captions") or (x["caption"] for x in record.get("annotations", ()))
 
 
-def select_phrases(texts: Iterable[str], *, min_count: int, limit: int) -> list[str]:
-    """Return up to `limit` distinct, well-formed phrases. A higher limit only adds to the list.
+def select_phrases(
+    texts: Iterable[str], *, sentences: bool = False, min_count: int, limit: int
+) -> list[str]:
+    """Return up to `limit` distinct texts, in the labels' style. A higher limit only adds to them.
 
     Args:
-        min_count: a phrase is dropped if it has a rarer word, which is often a misspelling.
+        sentences: the texts are about whole photographs, and not about regions.
+        min_count: a text is dropped if it has a rarer word, which is often a misspelling.
     """
-    plain = {normalize(text) for text in texts if _PLAIN_WORDS.fullmatch(" ".join(text.split()))}
+    style, lengths = region_label, range(3, MIN_STORED_SENTENCE)
+    if sentences:
+        style, lengths = sentence_label, range(MIN_STORED_SENTENCE, MAX_SENTENCE_WORDS + 1)
+    plain = {style(text) for text in texts if _PLAIN_WORDS.fullmatch(" ".join(text.split()))}
     counts = Counter(word for phrase in plain for word in phrase.split())
     kept = sorted(
         phrase
         for phrase in plain
-        if len(phrase.split()) in _WORDS
-        and not _NO_DESCRIPTION.search(phrase)
-        and min(counts[word] for word in phrase.split()) >= min_count
+        if len(phrase.split()) in lengths
+        and min(map(counts.__getitem__, phrase.split())) >= min_count
     )
     if len(kept) < 2:
         raise InputError(
-            f"Only {len(kept)} of the phrases can be used. A phrase has {_WORDS[0]} to "
-            f"{_WORDS[-1]} plain words, each of which is in {min_count} phrases. For a short list, "
-            "lower --min-count."
+            f"Only {len(kept)} of the {'sentences' if sentences else 'phrases'} can be used. Each "
+            f"needs {lengths[0]} to {lengths[-1]} plain words, and each word must be in "
+            f"{min_count} of them. For a short list, lower --min-count."
         )
     random.Random(0).shuffle(kept)
     return kept[:limit]
@@ -75,3 +79,17 @@ def embed_phrases(
                 stream.write(safetensors.torch.save({"vectors": embed(batch).half().cpu()}))
         parts.append(safetensors.torch.load(path.read_bytes())["vectors"])
     return torch.cat(parts).float()
+
+
+@torch.no_grad()
+def mean_region(model: DenseCaptioner, mapper: CaptionMapper, records: Sequence[Record]) -> Tensor:
+    """Return the mean (F,) of the vectors of the labelled boxes."""
+    vectors = []
+    for record in progress(records, description="Regions", unit="image"):
+        mapped = mapper.map_pixels({}, read_image(record["file_name"]))
+        size = mapped["image"].shape[1:]
+        boxes = Boxes(torch.from_numpy(to_corners([x["bbox"] for x in record["regions"]])))
+        boxes.scale(size[1] / record["width"], size[0] / record["height"])
+        regions = model.regions_of([mapped], [Instances(size, pred_boxes=boxes).to(model.device)])
+        vectors.append(model.roi_heads.caption_head.embed(regions).cpu())
+    return torch.cat(vectors).mean(0)

@@ -46,7 +46,9 @@ class VisionLanguageTeacher:
         name, revision = repository_of(source), revision_of(source)
         dtype = torch.float32 if device == "cpu" else torch.bfloat16
         try:
-            model = AutoModelForImageTextToText.from_pretrained(name, revision=revision, dtype=dtype)
+            model = AutoModelForImageTextToText.from_pretrained(
+                name, revision=revision, dtype=dtype
+            )
             return cls(model.to(device), AutoTokenizer.from_pretrained(name, revision=revision))
         except (OSError, ValueError) as error:
             raise WeightsError(f'The teacher "{source}" cannot be loaded: {error}') from error
@@ -95,7 +97,9 @@ class VisionLanguageTeacher:
         ]
 
     @torch.no_grad()
-    def _generate(self, views: Sequence[Tensor], prompts: Sequence[str], length: int, **options: Any) -> Any:
+    def _generate(
+        self, views: Sequence[Tensor], prompts: Sequence[str], length: int, **options: Any
+    ) -> Any:
         embed = self._model.get_input_embeddings()
         rows = [
             torch.cat([embed(self._ids(_BEFORE_IMAGE)), view, embed(self._ids(prompt))])

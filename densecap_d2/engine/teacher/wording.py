@@ -9,7 +9,7 @@ from .vision_language import Answer
 
 MAX_WORDS = 10
 MAX_SENTENCE_WORDS = 12
-_MIN_PROBABILITY = 0.27  # The words that the teacher invents are mostly less likely than this.
+_MIN_PROBABILITY = 0.2  # The words that the teacher invents are mostly less likely than this.
 
 # From any of these words on, a caption reads a sign, speculates, or speaks of the photograph.
 _ENDINGS = re.compile(
@@ -22,6 +22,8 @@ _EMPTY = re.compile(
     r"\b(very|beautiful|elegant|modern|inviting|majestic|fancy|nice|pretty|cute|cozy|delicious"
     r"|simple|sleek|stylish|luxurious|minimalist|vibrant|fake|single|colou?red|well|lovely) "
 )
+_POINTING = {"this", "these", "there", "here", "it", "he", "she", "they", "him", "them", "someone"}
+_POINTING |= {"part", "edge", "section", "side", "view"}
 _SAME_WORD = {
     **{"an": "a", "grey": "gray", "guy": "man", "lady": "woman", "kid": "child"},
     **{"kids": "children", "guys": "men", "ladies": "women", "one": "a", "another": "a"},
@@ -89,7 +91,7 @@ def sure_text(answer: Answer) -> str:
 def region_label(text: str) -> str:
     """Return a phrase as "a brown dog running on the grass", or "" if it describes no thing."""
     words = _plain_words(re.sub(r"(?<=\w{5}), .*", "", text))
-    if not words:
+    if not words or words[0] in _POINTING:
         return ""
     words = [words[0], *(_PARTICIPLE.get(word, word) for word in words[1:])]
     words = _shortened([word for word in words if word not in ("is", "are")], MAX_WORDS - 1)
@@ -121,6 +123,19 @@ def named_label(text: str, name: str) -> str:
     if not said or said[-1] not in wanted or is_group:
         return name
     return without_filler(" ".join(words))
+
+
+def lengthened(phrase: str, sentences: Sequence[str]) -> list[str]:
+    """Return a phrase's labels: each sentence that begins with it, or else the phrase alone.
+
+    Only a sentence's subject is sure to be what its other words are about.
+    """
+    start, longer = normalize(phrase).split(), []
+    for words in (normalize(sentence).split() for sentence in sentences):
+        rest = words[len(start) :]
+        if words[: len(start)] == start and rest and rest[0] != "and" and _starts_part(rest[0]):
+            longer.append(region_label(" ".join(words)))
+    return [*dict.fromkeys(without_filler(x) for x in longer or [region_label(phrase)] if x)]
 
 
 def without_filler(label: str) -> str:

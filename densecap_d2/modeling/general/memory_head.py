@@ -56,7 +56,7 @@ class MemoryCaptionHead(ETDCCaptionHead):
         """Return the captions' loss, to which training adds that of some stored phrases."""
         tokens, present = self._tokens(regions)
         encoded = self._encode_tokens(tokens, present, regions.boxes, regions.blocked_pairs)
-        loss = self._cross_entropy(encoded, captions)
+        loss = self._cross_entropy(encoded, captions, regions.supervised)
         if self.training and self.phrases_per_image:
             visual = tokens[:, MEMORY_TOKENS : MEMORY_TOKENS + 2].detach()
             loss = loss + self._rehearsal_loss(len(regions.boxes) * self.phrases_per_image, visual)

@@ -11,7 +11,14 @@ from torch.nn import functional as F
 
 from ...errors import InputError
 from ...text import PAD
-from ...text.templates import NAME_SLOTS, NO_WORD, RESERVED_WORDS, WHOLE_IMAGE, template_ids
+from ...text.templates import (
+    MIN_STORED_SENTENCE,
+    NAME_SLOTS,
+    NO_WORD,
+    RESERVED_WORDS,
+    WHOLE_IMAGE,
+    template_ids,
+)
 from ..caption_head import CAPTION_HEAD_REGISTRY, Regions
 from ..etdc.decoder import CachedDecoding, EncodedRegions
 from ..word_embedding import shift_right
@@ -19,9 +26,6 @@ from .evidence import GuidedRegions
 from .memory_head import MemoryCaptionHead
 from .word_kinds import word_kinds
 from .writer import CaptionWriter, Caution, NamedCaptions, fill_in
-
-# A stored phrase of at least so many words is a sentence about a whole photograph.
-MIN_SENTENCE_WORDS = 8
 
 
 @CAPTION_HEAD_REGISTRY.register()
@@ -75,9 +79,14 @@ class NamingCaptionHead(MemoryCaptionHead):
 
     def attention_between_regions(self, regions: Regions, captions: Sequence[str]) -> Tensor:
         """Return TCM's attention at each word. For the name it is that of the name's first step."""
-        attention, targets = super().attention_between_regions(regions, captions), self._targets(captions)
+        attention, targets = (
+            super().attention_between_regions(regions, captions),
+            self._targets(captions),
+        )
         steps = fill_in(torch.arange(targets.shape[1]).to(targets).expand_as(targets), targets)
-        steps = self._encode_tokens(*self._tokens(regions), regions.boxes).neighbourhood.by_image(steps)
+        steps = self._encode_tokens(*self._tokens(regions), regions.boxes).neighbourhood.by_image(
+            steps
+        )
         return attention.gather(1, steps.mT[..., None].expand(-1, -1, -1, attention.shape[3]))
 
     def _targets(self, captions: Sequence[str]) -> Tensor:
@@ -85,18 +94,22 @@ class NamingCaptionHead(MemoryCaptionHead):
         rows = [template_ids(embedding.vocabulary, caption) for caption in captions]
         length = max(map(len, rows), default=NAME_SLOTS)
         padded = [row + [PAD] * (length - len(row)) for row in rows]
-        return torch.tensor(padded, dtype=torch.long, device=embedding.weight.device).view(-1, length)
+        return torch.tensor(padded, dtype=torch.long, device=embedding.weight.device).view(
+            -1, length
+        )
 
     def _next_word_logits(
-        self, encoded: EncodedRegions, captions: Sequence[str]
+        self, encoded: EncodedRegions, captions: Sequence[str], supervised: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         targets = self._targets(captions)
         states = self.decoder(shift_right(targets), encoded)
         # A sentence's empty name is always given, and never predicted.
         is_given = (targets[:, :1] == NO_WORD).expand(-1, NAME_SLOTS)
         learned = (targets != PAD) & ~F.pad(is_given, (0, targets.shape[1] - NAME_SLOTS))
+        if supervised is not None:
+            learned &= supervised[:, None]
         return self.decoder.embedding.logits(states[learned]), targets[learned]
 
     def _stored_caption(self, ids: list[int]) -> str:
         text = super()._stored_caption(ids)
-        return f"{WHOLE_IMAGE} {text}" if len(text.split()) >= MIN_SENTENCE_WORDS else text
+        return f"{WHOLE_IMAGE} {text}" if len(text.split()) >= MIN_STORED_SENTENCE else text

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...errors import InputError
-from ...storage.files import require, write_atomically
+from ...storage.files import require
 from ...storage.versions import PHRASE_BANK_FORMAT, require_known_format
 from ...text import PAD, Vocabulary
 from .evidence import fit_directions
@@ -39,12 +39,11 @@ class PhraseBank(NamedTuple):
     vectors: Tensor
     mean_region: Tensor
 
-    def write(self, path: Path) -> None:
-        """Write the bank as docs/formats.md describes it."""
+    def to_bytes(self) -> bytes:
+        """Return the bank's file, as docs/formats.md describes it."""
         tensors = {"vectors": self.vectors.half(), "mean_region": self.mean_region}
         about = {"format": str(PHRASE_BANK_FORMAT), "phrases": json.dumps(list(self.phrases))}
-        with write_atomically(path) as stream:
-            stream.write(safetensors.torch.save(tensors, about))
+        return safetensors.torch.save(tensors, about)
 
     @classmethod
     def read(cls, path: Path) -> "PhraseBank":
@@ -75,7 +74,9 @@ class PhraseMemory(nn.Module):
     mean_phrase: Tensor
     mean_region: Tensor
 
-    def __init__(self, *, capacity: int, vector_width: int, key_width: int, width: int, max_words: int = 9) -> None:
+    def __init__(
+        self, *, capacity: int, vector_width: int, key_width: int, width: int, max_words: int = 9
+    ) -> None:
         super().__init__()
         # These two never learn. As parameters they are halved in a small export.
         self.basis = nn.Parameter(torch.zeros(vector_width, key_width), requires_grad=False)

@@ -16,7 +16,9 @@ _REPEAT_FACTOR = 0.1
 _MAX_PASSES = 2**31
 
 
-def repeat_factors(boxes: Tensor, tokens: Tensor, words: Sequence[str], overlap: float, factor: float = 0.5) -> Tensor:
+def repeat_factors(
+    boxes: Tensor, tokens: Tensor, words: Sequence[str], overlap: float, factor: float = 0.5
+) -> Tensor:
     """Return the share (R,) of its score that each region keeps.
 
     Args:

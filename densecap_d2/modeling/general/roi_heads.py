@@ -16,7 +16,7 @@ from ...errors import InputError
 from ...layers import ImageSizes
 from ...structures import Captions
 from ...text import PAD
-from ...text.templates import NAME_SLOTS, name_ids
+from ...text.templates import NAME_SLOTS, NO_WORD, WHOLE_IMAGE, is_sentence_label, name_ids
 from ..caption_head import Regions
 from ..etdc.roi_heads import ETDCROIHeads, Features, Objects
 from .naming_head import NamingCaptionHead
@@ -24,7 +24,6 @@ from .region_embedder import RegionEmbedder
 from .repeats import number_words, repeat_factors
 
 _SENTENCE_WEIGHT = 0.5
-_WHOLE_FRAME = 0.995  # A label whose box covers this share of its image is the image's sentence.
 
 
 def with_general_parts(cfg: CfgNode) -> CfgNode:
@@ -116,7 +115,8 @@ class GeneralROIHeads(ETDCROIHeads):
         vocabulary, given = head.decoder.embedding.vocabulary, None
         if any(x.has("pred_names") for x in instances):
             wanted = [y for x in instances for y in x.get_fields().get("pred_names", [""] * len(x))]
-            rows = [name_ids(vocabulary, name) if name else [PAD] * NAME_SLOTS for name in wanted]
+            reserved = {"": [PAD] * NAME_SLOTS, WHOLE_IMAGE: [NO_WORD] * NAME_SLOTS}
+            rows = [reserved.get(name) or name_ids(vocabulary, name) for name in wanted]
             given = torch.tensor(rows).view(-1, NAME_SLOTS).to(head.memory.words.device, torch.long)
         written = head.write(self.regions_of(features, instances, objects), given)
         names = map(vocabulary.decode, written.names.tolist())
@@ -135,7 +135,7 @@ class GeneralROIHeads(ETDCROIHeads):
         if not isinstance(head, NamingCaptionHead):
             return super()._losses(features, proposals, targets, objects)
         sizes = [x.image_size for x in targets]
-        whole = [x.gt_boxes.area() >= _WHOLE_FRAME * x.image_size[0] * x.image_size[1] for x in targets]
+        whole = [*map(_are_sentences, targets)]
         things = [x[~is_whole] for x, is_whole in zip(targets, whole, strict=True)]
         losses = super()._losses(features, proposals, things, objects)
         frames = [x[is_whole] for x, is_whole in zip(targets, whole, strict=True)]
@@ -143,6 +143,12 @@ class GeneralROIHeads(ETDCROIHeads):
             regions = self._regions(features, [x.gt_boxes.tensor for x in frames], sizes, objects)
             losses["loss_caption"] += _SENTENCE_WEIGHT * head.sentence_loss(regions, sentences)
         return losses
+
+
+def _are_sentences(truth: Instances) -> Tensor:
+    shares = truth.gt_boxes.area() / (truth.image_size[0] * truth.image_size[1])
+    flags = [*map(is_sentence_label, truth.gt_captions, shares.tolist())]
+    return torch.tensor(flags, dtype=torch.bool, device=shares.device)
 
 
 def _region_embedder(cfg: CfgNode, available: dict[str, ShapeSpec]) -> RegionEmbedder | None:

@@ -112,7 +112,9 @@ class CaptionWriter:
         room = self._max_words - count - (written[:, 1] != NO_WORD).long()
         is_sentence = written[:, 0] == NO_WORD
         is_named = is_sentence | (written == NAME).any(1)
-        is_whole = is_named & kinds.may_end[latest] & ((ending > caution.min_ending) | (length == 0))
+        is_whole = (
+            is_named & kinds.may_end[latest] & ((ending > caution.min_ending) | (length == 0))
+        )
         length = torch.where(live & (is_whole | (latest == NAME)), count, length)
 
         # These are the words' probabilities if the caption goes on.
@@ -176,7 +178,9 @@ def fill_in(values: Tensor, templates: Tensor) -> Tensor:
     The values of the name's two slots take the place of `NAME`'s. The result is padded with 0.
     """
     rest, is_name = values[:, NAME_SLOTS:], templates[:, NAME_SLOTS:] == NAME
-    pairs = torch.stack([values[:, 1:2].expand_as(rest), torch.where(is_name, values[:, :1], rest)], 2)
+    pairs = torch.stack(
+        [values[:, 1:2].expand_as(rest), torch.where(is_name, values[:, :1], rest)], 2
+    )
     has_other = is_name & (templates[:, 1:2] != NO_WORD)
     is_word = torch.stack([has_other, templates[:, NAME_SLOTS:] != PAD], 2).flatten(1).long()
     places = torch.arange(is_word.shape[1], device=values.device)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from ...errors import InputError
 from ...structures import Captions, ObjectContext
 from ...text import Vocabulary
-from ..backbone import FeatureShapes
 from ...text.templates import WHOLE_IMAGE
+from ..backbone import FeatureShapes
 from ..caption_head import IndexedRegions, Regions
 from ..etdc import ETDCROIHeads
 from ..general import with_general_parts

@@ -6,6 +6,7 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 from ....modeling import Captioner, DenseCaptioner, ETDCCaptionHead, ImageCaptioner
+from ....modeling.general import GeneralROIHeads
 from .operators import ExportableOperators
 from .resampling import resize_pixels
 
@@ -89,7 +90,12 @@ def _caption_regions(
     )
     probability = log_probability.exp()
     scores = scores * probability**heads.caption_score_power
-    order, scores = heads.ranking(boxes, scores, tokens, head.decoder.embedding.vocabulary.words)
+    if isinstance(heads, GeneralROIHeads):
+        words = head.decoder.embedding.vocabulary.words
+        order, scores = heads.ranking(boxes, scores, tokens, words)
+    else:
+        order = scores.argsort(descending=True, stable=True)
+        scores = scores[order]
     order = torch.where(detects, order, torch.arange(boxes.shape[0]))[:count]
     return boxes[order], torch.where(detects, scores, probability)[:count], tokens[order]
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ....errors import DenseCapError
 from ....storage.versions import ONNX_FORMAT, require_known_format
 from ....structures.boxes import to_xywh
+from ....text import FIRST_WORD, Vocabulary
 
 # It would advise against the default of `given_boxes`, whatever a session's own level is.
 onnxruntime.set_default_logger_severity(3)
@@ -42,6 +43,7 @@ class OnnxCaptioner:
         name = model if isinstance(model, Path) else "The ONNX model"
         require_known_format(name, int(about["densecap_d2_format"]), ONNX_FORMAT)
         self._words: list[str] = json.loads(about["vocabulary"])
+        self.vocabulary = Vocabulary(self._words[FIRST_WORD:])
         self._finds_regions = bool(self._session.get_overridable_initializers())
 
     def __call__(
