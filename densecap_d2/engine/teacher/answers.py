@@ -17,6 +17,7 @@ from .boxes import BoxFinder, NamedBox
 from .vision_language import Answer, VisionLanguageTeacher
 
 _MIN_YES = 0.8  # A guessed name holds if the teacher says "Yes" to it with this probability.
+_GUESS_WORTH = 0.12
 
 Photograph = tuple[NDArray[np.uint8], Sequence[NamedBox]]
 
@@ -77,8 +78,8 @@ class Examiner:
         return results
 
     def _choose(self, boxes: Sequence[NamedBox]) -> list[int]:
-        """Return the largest box of each name, those that are large and seldom asked first."""
-        areas = [box.bbox[2] * box.bbox[3] for box in boxes]
+        """Return the largest box of each name, first the large, certain and seldom asked."""
+        areas = [x.bbox[2] * x.bbox[3] * (1 if x.is_certain else _GUESS_WORTH) for x in boxes]
         largest = {boxes[index].name: index for index in np.argsort(areas).tolist()}
         worth = {x: areas[index] / (3 + self._asked[x]) ** 1.5 for x, index in largest.items()}
         chosen = sorted(worth, key=worth.__getitem__, reverse=True)[: self._captions]
