@@ -184,6 +184,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # A given small box in a large image is captioned from a window, which has this share of the
     # box's long side all round. 0: every box is captioned from the whole image.
     cfg.TEST.WINDOW_MARGIN = 0.0
+    # With a phrase memory, the logit of a search's score weighs the query's similarity, the
+    # region's baseline, the log of its box's score, and 1.
+    cfg.TEST.SEARCH_WEIGHTS = [70.0, -49.0, 2.1, -1.0]
     cfg.TEST.ATTENTION_MAPS = False  # `ImageCaptioner` also returns "attention"
     # score = box score * (geometric mean of the words' probabilities) ** this
     cfg.TEST.CAPTION_SCORE_POWER = 0.5
