@@ -129,6 +129,13 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.SECOND_STAGE.TRAIN_PASSES = 1  # each after the first learns on the boxes of the last
     model.SECOND_STAGE.WIDTH = 512
     model.SECOND_STAGE.POOLER_RESOLUTION = 5
+    # To move an edge outwards, the stage must see beyond it: by this share of the box on each side.
+    model.SECOND_STAGE.MARGIN = 0.2
+    # The score is trained from 0 to 1 over these IoUs. They lie above the mAP's thresholds because
+    # a loose box that survives NMS is nearly always a second box on a region that is already taken.
+    model.SECOND_STAGE.SCORE_IOUS = [0.4, 0.85]
+    model.SECOND_STAGE.REFINED_IOU = 0.5  # the foreground of a later pass, as in Cascade R-CNN
+    model.SECOND_STAGE.BOX_LOSS_WEIGHT = 2.0
 
     # The decoder of `ImageCaptioner`.
     model.LSTM = CfgNode()

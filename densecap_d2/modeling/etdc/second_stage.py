@@ -15,14 +15,6 @@ from torch.nn import functional as F
 from ...layers import ImageSizes
 from .region_features import RegionFeatures
 
-# The score is trained from 0 to 1 over these IoUs. They lie above the mAP's thresholds because a
-# loose box that survives NMS is nearly always a second box on a region that is already taken.
-_WORTHLESS_IOU, _PERFECT_IOU = 0.4, 0.85
-# To move an edge outwards, the stage must see beyond it: by this share of the box on every side.
-_MARGIN = 0.2
-_BOX_LOSS_WEIGHT = 2.0
-_REFINED_FOREGROUND_IOU = 0.5  # as in Cascade R-CNN, a later pass asks more of its input
-
 
 class SecondStage(nn.Module):
     """Scores and refines boxes, in one pass or in several with the same weights."""
@@ -37,13 +29,20 @@ class SecondStage(nn.Module):
         box_weights: Sequence[float] = (10.0, 10.0, 5.0, 5.0),
         passes: int = 1,
         train_passes: int = 1,
+        margin: float = 0.2,
+        score_ious: Sequence[float] = (0.4, 0.85),
+        refined_iou: float = 0.5,
+        box_loss_weight: float = 2.0,
     ) -> None:
         super().__init__()
         self.features = RegionFeatures(
-            shapes=shapes, resolution=resolution, width=width, geometry=True, margin=_MARGIN
+            shapes=shapes, resolution=resolution, width=width, geometry=True, margin=margin
         )
         self.passes = passes
         self.train_passes = train_passes
+        self.score_ious = score_ious
+        self.refined_iou = refined_iou
+        self.box_loss_weight = box_loss_weight
         self.hidden = nn.Sequential(nn.ReLU(), nn.Linear(width, width), nn.ReLU())
         self.predictor = nn.Linear(width, 5)
         nn.init.normal_(self.predictor.weight, std=0.001)
@@ -59,6 +58,10 @@ class SecondStage(nn.Module):
             "box_weights": cfg.MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS,
             "passes": cfg.MODEL.SECOND_STAGE.PASSES,
             "train_passes": cfg.MODEL.SECOND_STAGE.TRAIN_PASSES,
+            "margin": cfg.MODEL.SECOND_STAGE.MARGIN,
+            "score_ious": cfg.MODEL.SECOND_STAGE.SCORE_IOUS,
+            "refined_iou": cfg.MODEL.SECOND_STAGE.REFINED_IOU,
+            "box_loss_weight": cfg.MODEL.SECOND_STAGE.BOX_LOSS_WEIGHT,
         }
 
     def forward(
@@ -102,19 +105,20 @@ class SecondStage(nn.Module):
         matched = torch.cat(
             [(s.gt_boxes if s.has("gt_boxes") else s.proposal_boxes).tensor for s in sampled]
         )
+        worthless, perfect = self.score_ious
         score_losses, box_losses = [], []
         for _ in range(max(self.train_passes, 1)):
             logits, refined = self(maps, boxes, sizes)
             box_loss = giou_loss(refined[foreground], matched[foreground], reduction="sum")
-            box_losses.append(_BOX_LOSS_WEIGHT * box_loss / foreground.sum().clamp(min=1))
+            box_losses.append(self.box_loss_weight * box_loss / foreground.sum().clamp(min=1))
 
             best, matched = _closest(refined.detach().split(counts), truth)
-            worth = ((best - _WORTHLESS_IOU) / (_PERFECT_IOU - _WORTHLESS_IOU)).clamp(0, 1)
+            worth = ((best - worthless) / (perfect - worthless)).clamp(0, 1)
             score_loss = F.binary_cross_entropy_with_logits(logits, worth, reduction="sum")
             score_losses.append(score_loss / max(len(logits), 1))
 
             boxes = _clipped(refined.detach().split(counts), sizes)
-            foreground = best >= _REFINED_FOREGROUND_IOU
+            foreground = best >= self.refined_iou
         scale = len(box_losses) ** -0.5
         return {
             "loss_box_score": scale * torch.stack(score_losses).sum(),
