@@ -1,6 +1,7 @@
 """Train a model, or evaluate one."""
 
 import argparse
+import re
 import shlex
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from detectron2.utils import comm
 from ..data.context_store import StoreError
 from ..engine.checkpoints import AtomicCheckpointer
 from ..engine.devices import fit_to_machine
-from ..engine.distributed import torchrun_rank
+from ..engine.distributed import is_launched
 from ..engine.launcher import launch
 from ..engine.training.run_folder import (
     require_room_for_results,
@@ -49,12 +50,14 @@ def _check_processes(args: argparse.Namespace) -> None:
         )
     if args.num_machines > 1 and (args.dist_url == "auto" or not torch.cuda.device_count()):
         raise InputError("--num-machines needs GPUs and --dist-url. On CPUs, use torchrun.")
+    if not re.fullmatch(r"auto|tcp://.+:\d+", args.dist_url):
+        raise InputError(f"--dist-url is {args.dist_url}. Give tcp://HOST:PORT of machine 0.")
     if not 0 <= args.machine_rank < args.num_machines:
         raise InputError(
             f"--machine-rank is {args.machine_rank}, and --num-machines is {args.num_machines}. "
             "The machines are numbered from 0."
         )
-    if args.num_gpus * args.num_machines > 1 and torchrun_rank():
+    if args.num_gpus * args.num_machines > 1 and is_launched():
         raise InputError("torchrun starts the processes. Leave out --num-gpus and --num-machines.")
 
 

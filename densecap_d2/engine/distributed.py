@@ -1,10 +1,11 @@
 """Lets a command run as one of several processes."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import torch
 from detectron2.utils import comm
@@ -23,56 +24,37 @@ _WORK_TIMEOUT = timedelta(days=30)
 _patient_group: distributed.ProcessGroup | None = None
 
 
-class Rank(NamedTuple):
-    """Places a process among all, and among those of its machine. They meet at `url`."""
-
-    rank: int
-    world_size: int
-    local_rank: int
-    local_size: int
-    url: str
-
-
-def torchrun_rank() -> Rank | None:
-    """Return this process's place, if `torchrun` has started it with others."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        return None
-    defaults = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
-    rank, size, local_rank, local_size = (int(os.environ.get(*pair)) for pair in defaults.items())
-    return Rank(rank, size, local_rank, local_size, "env://")
+def is_launched() -> bool:
+    """Return whether `torchrun` or `launch` has started this process with others."""
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 @contextmanager
-def joined_if_launched(device: str, place: Rank | None = None) -> Iterator[None]:
-    """Join the other processes, over NCCL on GPUs and gloo on CPUs, and at the end wait for them.
-
-    Args:
-        place: by default the one that `torchrun` has given. A process without one works alone.
-    """
+def joined_if_launched(device: str) -> Iterator[None]:
+    """Join the others, over NCCL on GPUs and gloo on CPUs. At the end, wait for them."""
     global _patient_group
-    place = place or torchrun_rank()
-    if place is None or distributed.is_initialized():
+    if not is_launched() or distributed.is_initialized():
         yield
         return
+    warnings.filterwarnings("ignore", "TypedStorage")  # about detectron2's `all_gather`
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     on_gpus = device.startswith("cuda") and torch.cuda.is_available()
     if on_gpus:
-        if place.local_size > torch.cuda.device_count():
+        if local_size > torch.cuda.device_count():
             raise InputError(
-                f"This machine has {torch.cuda.device_count()} GPUs for {place.local_size} "
+                f"This machine has {torch.cuda.device_count()} GPUs for {local_size} "
                 "processes. Start one process for each GPU."
             )
-        torch.cuda.set_device(place.local_rank)
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     try:
-        distributed.init_process_group(
-            "nccl" if on_gpus else "gloo", place.url, _STEP_TIMEOUT, place.world_size, place.rank
-        )
+        distributed.init_process_group("nccl" if on_gpus else "gloo", timeout=_STEP_TIMEOUT)
     except (RuntimeError, ValueError) as error:
         cause = str(error).partition("\n")[0]
-        raise InputError(f"The processes cannot meet at {place.url}: {cause}") from None
+        raise InputError(f"The processes cannot meet: {cause}") from None
     if hasattr(comm, "create_local_process_group"):
-        comm.create_local_process_group(place.local_size)
+        comm.create_local_process_group(local_size)
     else:  # Release 0.6 has no public way.
-        comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(place.local_size)
+        comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(local_size)
     _patient_group = distributed.new_group(backend="gloo", timeout=_WORK_TIMEOUT)
     yield
     gather_when_done(None)

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 import torch
 from detectron2.utils import comm
-from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 from densecap_d2.cli import main
 from densecap_d2.engine import launcher
@@ -17,6 +17,16 @@ from densecap_d2.errors import DenseCapError, InputError
 
 from ..helpers import tiny_arguments
 from .test_kills import PROCESSES
+
+
+@pytest.fixture(autouse=True)
+def signal_handlers_restored():
+    """The agent leaves its own behind, which is no matter to a command."""
+    numbers = signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT
+    before = {number: signal.getsignal(number) for number in numbers}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture
@@ -58,8 +68,8 @@ def test_a_mistake_that_every_process_meets_gives_one_line_and_status_2(two_gpus
     ("work", "raised", "message"),
     [
         (partial(fail_in_the_second, InputError("Mend it.")), DenseCapError, r"^Mend it\.$"),
-        (partial(fail_in_the_second, KeyError()), ProcessRaisedException, "in fail_in_the_second"),
-        (kill_the_second, ProcessExitedException, "SIGKILL"),
+        (partial(fail_in_the_second, KeyError()), ChildFailedError, "in fail_in_the_second"),
+        (kill_the_second, ChildFailedError, "SIGKILL"),
     ],
 )
 def test_a_failure_of_one_process_ends_the_one_that_waits(quick_start, work, raised, message):
@@ -91,7 +101,7 @@ def second_machine(work, options):
     ("flags", "world_size", "message"),
     [
         (["--machine-rank", "1"], "1", "numbered from 0"),
-        (["--dist-url", "nonsense"], "1", "cannot meet at nonsense"),
+        (["--dist-url", "nonsense"], "1", "tcp://HOST:PORT"),
         ([], "2", "Leave out --num-gpus"),
     ],
 )
