@@ -3,11 +3,11 @@ from functools import partial
 import pytest
 import torch
 
+from densecap_d2.decoding import beam_search
+from densecap_d2.decoding.single import write_word
 from densecap_d2.modeling.etdc.decoder import CachedDecoding, EncodedRegions
 from densecap_d2.modeling.etdc.tcm import Neighbourhood
 from densecap_d2.modeling.word_embedding import shift_right
-from densecap_d2.search import beam_search
-from densecap_d2.search.single import write_word
 from densecap_d2.text import END, FIRST_WORD, PAD, START
 
 from ..helpers import WORDS, random_boxes, tiny_model

@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from densecap_d2.decoding import Hypotheses, greedy_search, log_likelihoods
 from densecap_d2.errors import InputError
 from densecap_d2.modeling.stacked_lstm import SelfCriticalLoss, StackedDecoding, self_critical
 from densecap_d2.modeling.word_embedding import shift_right
-from densecap_d2.search import Hypotheses, greedy_search, log_likelihoods
 from densecap_d2.text import FIRST_WORD, PAD
 
 from ..helpers import ACN, WORDS, random_input, tiny_model

@@ -8,10 +8,10 @@ from detectron2.layers import ShapeSpec
 from torch.nn import functional as F
 
 from densecap_d2.data.datasets.scenes.scene import SIDE, generate_scene
+from densecap_d2.decoding import sample_search
 from densecap_d2.modeling.caption_head import Regions
 from densecap_d2.modeling.etdc.caption_head import ETDCCaptionHead
 from densecap_d2.modeling.etdc.decoder import CachedDecoding
-from densecap_d2.search import sample_search
 from densecap_d2.structures.boxes import to_corners
 
 NAMES = ["alpha", "beta", "gamma", "delta", "omega"]

@@ -20,12 +20,12 @@ from torchvision.ops import deform_conv2d
 from densecap_d2 import CaptionTrainer
 from densecap_d2.cli.common import config_from
 from densecap_d2.data import CaptionMapper
+from densecap_d2.decoding import greedy_search
 from densecap_d2.engine.devices import device_for, fit_to_machine, set_precision
 from densecap_d2.errors import InputError
 from densecap_d2.layers import DeformableConv, tune_for_cpu
 from densecap_d2.modeling import Captioner, DenseCaptioner, ETDCCaptionHead, ImageCaptioner, Regions
 from densecap_d2.modeling.etdc.decoder import Decoder, EncodedRegions
-from densecap_d2.search import greedy_search
 from densecap_d2.structures.boxes import to_corners
 from densecap_d2.text import END, FIRST_WORD
 

@@ -9,8 +9,8 @@ from detectron2.layers import ShapeSpec
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...decoding import Hypotheses, beam_search, greedy_search
 from ...errors import InputError
-from ...search import Hypotheses, beam_search, greedy_search
 from ...text import FIRST_WORD, PAD, tokenize
 from ...text.english import SMALL_WORDS
 from ..caption_head import CAPTION_HEAD_REGISTRY, CaptionHead, IndexedRegions, Regions

@@ -9,7 +9,7 @@ from detectron2.layers import ShapeSpec
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...search import Hypotheses
+from ...decoding import Hypotheses
 from ..caption_head import CAPTION_HEAD_REGISTRY, Regions
 from ..etdc import ETDCCaptionHead
 from ..etdc.decoder import EncodedRegions

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...decoding import Decoding
 from ...layers import while_loop
-from ...search import Decoding
 from ...text import END, PAD, START
 from ...text.templates import AN, AND, NAME, NAME_SLOTS, NO_WORD, PERSON, A
 from .word_kinds import WordKinds

@@ -9,8 +9,8 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...decoding import Hypotheses, beam_search, greedy_search
 from ...errors import InputError
-from ...search import Hypotheses, beam_search, greedy_search
 from ...text import PAD, Vocabulary
 from ..stacked_lstm import SelfCriticalLoss, StackedDecoder, StackedDecoding, Visual
 from ..word_embedding import WordEmbedding, shift_right

@@ -8,9 +8,9 @@ from detectron2.utils.events import get_event_storage
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...decoding import Hypotheses, beam_hypotheses, greedy_search, log_likelihoods, sample_search
 from ...errors import InputError
 from ...metrics import CiderD
-from ...search import Hypotheses, beam_hypotheses, greedy_search, log_likelihoods, sample_search
 from ...text import PAD, normalize
 from ..word_embedding import shift_right
 from .decoder import STAGES, StackedDecoder, StackedDecoding, Visual

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from densecap_d2.search import (
+from densecap_d2.decoding import (
     beam_hypotheses,
     beam_search,
     greedy_search,

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from ..layers import while_loop
 from ..text import END, PAD, START, UNKNOWN
-from .decoding import Decoding, Hypotheses, next_log_probabilities
+from .interface import Decoding, Hypotheses, next_log_probabilities
 
 
 def greedy_search(

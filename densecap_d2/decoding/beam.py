@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from ..layers import while_loop
 from ..text import END, PAD, START
-from .decoding import Decoding, Hypotheses, next_log_probabilities
+from .interface import Decoding, Hypotheses, next_log_probabilities
 
 
 def beam_search(

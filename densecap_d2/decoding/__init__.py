@@ -1,7 +1,7 @@
 """Which words does a decoder write? It has greedy, sampling and beam search."""
 
 from .beam import beam_hypotheses, beam_search
-from .decoding import Decoding, Hypotheses
+from .interface import Decoding, Hypotheses
 from .single import greedy_search, log_likelihoods, sample_search
 
 __all__ = [
