@@ -132,6 +132,24 @@ def test_a_trained_whole_image_captioner_writes_pytorchs_captions(beams, acn_run
         ours(SCENES[0], BOXES)
 
 
+def test_a_large_image_is_resized_before_onnx_runtime_sees_it(monkeypatch):
+    model, shapes = STORED / "format1" / "regions_export", []
+    monkeypatch.setattr(export, "to_onnx", lambda *_: (STORED / "onnx1/model.onnx").read_bytes())
+    ours, theirs = (CaptionPredictor(model, runtime=runtime) for runtime in ("onnx", "torch"))
+    run = onnxruntime.InferenceSession.run
+
+    def noting(session, names, inputs):
+        shapes.append(inputs["image"].shape)
+        return run(session, names, inputs)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", noting)
+    for size in [(1001, 900), (1500, 70), (40, 50)]:
+        image = Image.fromarray(SCENES[0]).resize(size)
+        assert_same(ours(image)[:1], theirs(image)[:1])
+        assert_same(ours(image, BOXES), theirs(image, BOXES))
+    assert max(map(max, shapes)) <= ours.cfg.INPUT.MAX_SIZE_TEST < 900
+
+
 def test_predict_exports_once_and_takes_boxes_and_images_with_no_region(
     demo_run, scenes_folder, tmp_path, monkeypatch
 ):

@@ -17,6 +17,7 @@ from PIL import Image
 from ...config import STARTER
 from ...data import CaptionMapper
 from ...data.formats.predictions import output_records
+from ...data.media.images import in_order
 from ...errors import InputError
 from ...modeling import DenseCaptioner, captions_whole_images
 from ...storage.files import StrPath
@@ -105,7 +106,7 @@ class CaptionPredictor:
             self.model = load_model(cfg)
             self._digest = model_digest(cfg, self.model)  # int8 is about to hide the weights.
             self._precision = set_precision(self.model, precision)
-            self._mapper = CaptionMapper(cfg, is_train=False)
+        self._mapper = CaptionMapper(cfg, is_train=False)
         # In less precision, a CPU's rounding would depend on the other images of a batch.
         if self._onnx or (precision != "float32" and self.model.device.type == "cpu"):
             batch_size = 1
@@ -232,10 +233,7 @@ class CaptionPredictor:
         return _Request(views, given)
 
     def _view(self, pixels: NDArray[np.uint8], window: Window, sentence: bool) -> _View:
-        part = window.crop(pixels)
-        mapped: _View = {"image": part, "height": part.shape[0], "width": part.shape[1]}
-        if not self._onnx:  # An exported model resizes for itself.
-            mapped = self._mapper.map_pixels({}, part)
+        mapped = self._mapper.map_pixels({}, window.crop(pixels))
         return mapped | {"window": window, "sentence": sentence}
 
     @torch.inference_mode()
@@ -254,7 +252,11 @@ class CaptionPredictor:
     def _run_views(self, views: Sequence[_View]) -> list[_Found]:
         """Run views that all come with boxes or all without, and all ask for a sentence or none."""
         if self._onnx:
-            return [_Found(self._onnx(x["image"], x.get("corners")), None) for x in views]
+            # The graph could resize the original, but needs many times its memory for that.
+            (view,) = views
+            pixels = in_order(view["image"].permute(1, 2, 0).numpy(), self._mapper.channel_order)
+            size = view["height"], view["width"]
+            return [_Found(self._onnx(pixels, view.get("corners"), original_size=size), None)]
         with self._precision():
             if isinstance(self.model, DenseCaptioner):
                 given = [*map(_given_instances, views)] if "corners" in views[0] else None

@@ -47,14 +47,24 @@ class OnnxCaptioner:
         self._finds_regions = bool(self._session.get_overridable_initializers())
 
     def __call__(
-        self, pixels: NDArray[np.uint8], corners: NDArray[np.float64] | None = None
+        self,
+        pixels: NDArray[np.uint8],
+        corners: NDArray[np.float64] | None = None,
+        *,
+        original_size: tuple[int, int] | None = None,
     ) -> list[dict[str, Any]]:
-        """Return the records of an RGB image's own regions, or of the boxes `corners` (R, 4)."""
+        """Return the records of an RGB image's own regions, or of the boxes `corners` (R, 4).
+
+        Args:
+            original_size: the height and width in which all boxes are, if `pixels` were resized.
+        """
+        limits = np.array((original_size or pixels.shape[:2])[::-1] * 2, np.float32)
+        scale = np.array(pixels.shape[1::-1] * 2, np.float32) / limits
         inputs: dict[str, np.ndarray] = {"image": pixels}
         if corners is not None:
             if not len(corners):
                 return []
-            inputs["given_boxes"] = corners.astype(np.float32)
+            inputs["given_boxes"] = corners.astype(np.float32) * scale
         try:
             boxes, scores, tokens = self._session.run(None, inputs)
         except Exception as error:
@@ -64,5 +74,6 @@ class OnnxCaptioner:
         ]
         if not self._finds_regions:
             return [{"caption": captions[0]}]
+        boxes = np.minimum(boxes / scale, limits) if corners is None else corners
         rows = zip(to_xywh(boxes).tolist(), scores.tolist(), captions, strict=True)
         return [{"bbox": box, "score": score, "caption": caption} for box, score, caption in rows]
