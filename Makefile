@@ -13,7 +13,7 @@ demo: env
 ifeq ($(DEMO_IMAGES),)
 	$(BIN)/python tools/train_net.py --config-file configs/scenes/etdc.yaml --resume
 else
-	$(BIN)/densecap predict --model general --output output/photos --pictures -- "$$DEMO_IMAGES"
+	$(BIN)/densecap predict --output output/photos --pictures -- "$$DEMO_IMAGES"
 endif
 
 test: lint

@@ -11,12 +11,12 @@ import pytest
 import torch
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.events import EventStorage
-from huggingface_hub import hf_hub_download
 from hypothesis import HealthCheck, settings
 
 from densecap_d2 import register_dense_captions, register_image_captions
 from densecap_d2.data.datasets.scenes import write_scenes
 from densecap_d2.metrics import Meteor
+from densecap_d2.storage.hub import find_hub_file
 
 from .browser import browser, visit  # noqa: F401 (These are fixtures.)
 from .helpers import ACN, ROOT, tiny_config, tiny_named_config, train
@@ -138,7 +138,13 @@ def named_run(tmp_path_factory, scenes_folder):
 @pytest.fixture(scope="session")
 def starter_trunk():
     """The folder of the starter's trunk, in the hub's cache."""
-    return Path(hf_hub_download("facebook/dinov2-small", "model.safetensors")).parent
+    return find_hub_file("facebook/dinov2-small", "model.safetensors").parent
+
+
+@pytest.fixture(scope="session")
+def general_trunk():
+    """The same for the general model. Otherwise each test downloads it into its own cache."""
+    return find_hub_file("google/siglip-base-patch16-224", "model.safetensors").parent
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/predicting.md", "docs/search.md"])
-@pytest.mark.usefixtures("starter_trunk")
+@pytest.mark.usefixtures("starter_trunk", "general_trunk")
 def test_the_examples_run(page, demo_run, portrait, tmp_path, monkeypatch):
     (tmp_path / "output").mkdir()
     (tmp_path / "output" / "demo").symlink_to(demo_run[0])

@@ -73,7 +73,7 @@ def examples(tmp_path_factory, starter_trunk):
 
 def test_the_stock_trainer_teaches_the_starter_a_new_word_and_logs_a_validation_loss(examples):
     run = examples[0] / "output" / "mine"
-    cfg = CaptionPredictor().cfg
+    cfg = CaptionPredictor("starter").cfg
     cfg.MODEL.WEIGHTS = str(run / "model_final.pth")
     assert CaptionPredictor(cfg)(examples[0] / "photo.jpg", [HAT])[0]["caption"] == "a shako"
     last = json.loads((run / "metrics.json").read_text().splitlines()[-1])

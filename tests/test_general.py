@@ -1,5 +1,6 @@
 """The general model in the package, and the steps that made it, on real photographs."""
 
+import json
 import shutil
 
 import cv2
@@ -19,14 +20,15 @@ from densecap_d2.modeling.general import RegionEmbedder
 
 from .helpers import ROOT, train
 
+pytestmark = pytest.mark.usefixtures("general_trunk")
 FOLDER = ROOT / "densecap_d2" / "general"
 SIGLIP = "google/siglip-base-patch16-224"
 HAT = [165, 20, 215, 160]  # This box is in the portrait.
 
 
 @pytest.fixture(scope="module")
-def predictor():
-    return CaptionPredictor("general", device="cpu")
+def predictor(general_trunk):
+    return CaptionPredictor(device="cpu")
 
 
 def test_it_is_small_and_is_the_model_of_its_config():
@@ -72,7 +74,7 @@ def test_the_trunk_and_the_region_vectors_equal_siglip_in_transformers(predictor
     torch.testing.assert_close(vectors, expected, atol=1e-3, rtol=0)
 
 
-def test_it_is_fine_tuned_exported_and_explained(portrait, tmp_path, capsys):
+def test_it_is_fine_tuned_exported_and_explained(portrait, tmp_path):
     labels = portrait.with_name("labels.csv")
     labels.write_text("file_name,x,y,width,height,caption\nphoto.jpg,165,20,215,160,a shako\n")
     options = ["DATASETS.TRAIN", labels, "OUTPUT_DIR", tmp_path / "run", "SOLVER.MAX_ITER", 20]
@@ -85,13 +87,17 @@ def test_it_is_fine_tuned_exported_and_explained(portrait, tmp_path, capsys):
     picture = tmp_path / "attention.png"
     assert main(["explain", str(portrait), "--model", "general", "--output", str(picture)]) == 0
     assert picture.exists()
-    assert "--model general" not in capsys.readouterr().err
 
 
-def test_a_command_that_names_no_model_says_that_general_exists(portrait, tmp_path, capsys):
-    for flags, lines in (([], 1), (["--model", "starter"], 0)):
-        assert main(["predict", str(portrait), "--output", str(tmp_path / "out"), *flags]) == 0
-        assert capsys.readouterr().err.count("--model general") == lines
+def test_it_is_the_default_even_beside_a_model_of_its_name(
+    predictor, portrait, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "tests" / "fixtures" / "format1" / "regions_export", "general")
+    assert not get_config("general").MODEL.PHRASE_MEMORY.ENABLED
+    assert main(["predict", str(portrait), "--output", "out"]) == 0
+    written = json.loads((tmp_path / "out" / "predictions.json").read_text())
+    assert [r["caption"] for r in written] == [r["caption"] for r in predictor(portrait)]
 
 
 def test_it_names_most_everyday_objects_that_it_has_not_seen(predictor, real_data):

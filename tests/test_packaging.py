@@ -58,7 +58,7 @@ def as_git_url(source):
 
 
 @pytest.mark.parametrize("packed", [as_wheel, as_git_url])
-@pytest.mark.usefixtures("starter_trunk")
+@pytest.mark.usefixtures("general_trunk")
 def test_the_installed_package_trains_and_predicts_far_from_the_checkout(
     packed, scenes_folder, portrait, tmp_path
 ):
@@ -82,6 +82,7 @@ def test_the_installed_package_trains_and_predicts_far_from_the_checkout(
     run(site / "bin" / "densecap", "train", *tiny_arguments(options, "mine.yaml"), **there)
     assert (tmp_path / "run" / "model_final.pth").exists()
     run(site / "bin" / "densecap", "predict", portrait, "--output", "out", "--top-k", 2, **there)
+    assert (site / "densecap_d2" / "starter" / "model.safetensors").exists()
     assert len(json.loads((tmp_path / "out" / "predictions.json").read_text())) == 2
     # Or the checkout's package would have answered.
     assert str(site) in run(sys.executable, "-c", WHERE, **there)

@@ -22,6 +22,7 @@ from .helpers import ROOT, write_json
 
 pytestmark = pytest.mark.usefixtures("starter_trunk")
 FOLDER = ROOT / "densecap_d2" / "starter"
+MODEL = ["--model", "starter"]
 HAT = [165, 20, 215, 160]  # in the portrait
 
 
@@ -51,11 +52,11 @@ def test_a_folder_of_the_same_name_does_not_take_its_place(tmp_path, monkeypatch
 
 
 def test_both_predictors_give_the_same_captions(portrait):
-    ours = CaptionPredictor()(portrait)[:5]
+    ours = CaptionPredictor("starter")(portrait)[:5]
     stock = DefaultPredictor(get_config("starter"))(cv2.imread(str(portrait)))["instances"][:5]
     assert [region["caption"] for region in ours] == list(stock.pred_captions)
     assert [region["score"] for region in ours] == pytest.approx(stock.scores.tolist(), abs=0.01)
-    assert "hat" in CaptionPredictor()(portrait, boxes=[HAT])[0]["caption"]
+    assert "hat" in CaptionPredictor("starter")(portrait, boxes=[HAT])[0]["caption"]
 
 
 def test_it_finds_the_regions_that_it_did_in_the_first_release(portrait):
@@ -71,7 +72,7 @@ def test_it_finds_the_regions_that_it_did_in_the_first_release(portrait):
 
 
 def test_search_finds_the_hat(portrait, capsys):
-    assert main(["search", "a hat", str(portrait.parent), "--json"]) == 0
+    assert main(["search", "a hat", str(portrait.parent), "--json", *MODEL]) == 0
     best, *others = (hit["bbox"] for hit in json.loads(capsys.readouterr().out))
     assert others
     assert iou(np.array([best]), np.array(others)).max() < 0.5  # the hat is given once
@@ -81,7 +82,7 @@ def test_search_finds_the_hat(portrait, capsys):
 def test_a_reader_that_leaves_early_causes_no_traceback(portrait):
     reading, writing = os.pipe()
     os.close(reading)
-    command = [sys.executable, "-m", "densecap_d2", "search", "a hat", portrait]
+    command = [sys.executable, "-m", "densecap_d2", "search", "a hat", portrait, *MODEL]
     done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True, check=False)
     os.close(writing)
     assert done.returncode == 141
@@ -91,13 +92,16 @@ def test_a_reader_that_leaves_early_causes_no_traceback(portrait):
 def test_without_the_hub_it_asks_for_a_folder_and_takes_one(portrait, starter_trunk, tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     command = [sys.executable, "-m", "densecap_d2", "predict", portrait, "--output", tmp_path / "o"]
-    refused = subprocess.run(command, env=offline, capture_output=True, text=True, check=False)
-    assert refused.returncode == 2
-    assert "--trunk" in refused.stderr
-    subprocess.run([*command, "--trunk", starter_trunk], env=offline, check=True)
+    for unnamed in (command, [*command[:3], "search", "a hat", portrait]):
+        refused = subprocess.run(unnamed, env=offline, capture_output=True, text=True, check=False)
+        assert refused.returncode == 2
+        assert "--trunk" in refused.stderr
+        assert "--model starter" in refused.stderr
+    subprocess.run([*command, *MODEL, "--trunk", starter_trunk], env=offline, check=True)
     assert json.loads((tmp_path / "o" / "predictions.json").read_text())
 
 
+@pytest.mark.usefixtures("general_trunk")
 def test_make_demo_takes_any_folder_name(portrait, tmp_path):
     folder = portrait.parent.rename(tmp_path / '-Ann\'s $(error x) `false` "#1"')
     shutil.copy(ROOT / "Makefile", tmp_path)
@@ -121,7 +125,8 @@ def test_it_scores_on_photographs_that_it_has_not_seen(real_data, tmp_path, caps
     real_data("flickr8k")
     records = load_dataset("flickr8k_regions_val")
     some = [records[index] for index in range(40)]
-    assert main(["predict", *(r["file_name"] for r in some), "--output", str(tmp_path)]) == 0
+    paths = [record["file_name"] for record in some]
+    assert main(["predict", *paths, *MODEL, "--output", str(tmp_path)]) == 0
     truth = [{"id": r["image_id"], "regions": r["annotations"]} for r in some]
     files = ["--truth", write_json(tmp_path / "truth.json", truth)]
     files += ["--predictions", tmp_path / "predictions.json"]

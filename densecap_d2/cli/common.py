@@ -11,21 +11,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import DenseCapError, InputError
-from .flags import NotNamed
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
 
 _DATASETS = ("DATASETS.TRAIN", "DATASETS.TEST", "TEST.VOCABULARY_FROM")
-_HINT = "The starter knows mostly people and dogs. For everyday things, add --model general."
 
 
 def model_from(args: argparse.Namespace) -> "CfgNode":
     """Return the config of `--model`, with `--trunk` and on `--device`."""
     from ..engine.checkpoints import model_config
 
-    if isinstance(args.model, NotNamed):
-        print(_HINT, file=sys.stderr)
     return model_config(args.model, device=args.device, trunk=args.trunk)
 
 

@@ -7,13 +7,9 @@ import argparse
 import math
 from pathlib import Path
 
-from ..choices import ONNX_PRECISIONS, PRECISIONS, PROTOCOLS, RUNTIMES, STARTER
+from ..choices import DEFAULT_MODEL, ONNX_PRECISIONS, PRECISIONS, PROTOCOLS, RUNTIMES
 
 SAMPLES_DRAWN = 12
-
-
-class NotNamed(str):
-    """Tells the default of `--model` from the same name given by the user."""
 
 
 def positive(text: str) -> int:
@@ -51,9 +47,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--model",
-        default=NotNamed(STARTER),
+        default=DEFAULT_MODEL,
         metavar="DIR",
-        help="general, starter, an export or a run; default: starter",
+        help="general, starter, an export or a run; default: general",
     )
     add("--trunk", metavar="DIR", help="the model's public trunk, in place of downloading it")
     add("--device", help="such as cpu or cuda:1; default: the best present")

@@ -10,7 +10,7 @@ import yaml
 from detectron2.config import CfgNode
 from detectron2.utils.file_io import PathManager
 
-from ..choices import GENERAL, STARTER
+from ..choices import GENERAL, STARTER, model_path
 from ..errors import IMPORT_CURE, InputError, MissingFileError
 from ..storage.files import StrPath, digest, require
 from ..storage.weights_file import as_checkpoint
@@ -42,10 +42,7 @@ def get_config(name: StrPath) -> CfgNode:
             "starter" or "general" for one in the package. A folder of that name is "./starter".
             A config file may also give one of these two names as its `MODEL.WEIGHTS`.
     """
-    path = Path(name)
-    # "general" came after the first release, in which it could only mean a user's own model.
-    if name == STARTER or (name == GENERAL and not (path / "config.yaml").exists()):
-        path = _PACKAGE / name
+    path = model_path(name)
     if path.is_dir() or path.suffix in (".pth", ".safetensors"):
         cfg = _model_config(path)
     else:

@@ -50,7 +50,7 @@ def test_importing_registers_every_part_whatever_the_arguments_are():
 @pytest.mark.usefixtures("starter_trunk")
 def test_predicting_loads_no_library_that_only_draws_or_trains(portrait, tmp_path):
     done, imported = run_and_list_imports(
-        *COMMAND, "predict", portrait, "--output", tmp_path / "out"
+        *COMMAND, "predict", portrait, "--model", "starter", "--output", tmp_path / "out"
     )
     assert done.returncode == 0
     assert json.loads((tmp_path / "out" / "predictions.json").read_text())

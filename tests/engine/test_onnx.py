@@ -72,7 +72,8 @@ def test_the_exported_starter_captions_with_no_pytorch_as_the_docs_show(portrait
     path = tmp_path / "exported" / "model.onnx"
     onnx.checker.check_model(path)
     assert [opset.domain for opset in onnx.load(path).opset_import] == [""]
-    predictor, captioner, pixels = CaptionPredictor(), OnnxCaptioner(path), read_image(portrait)
+    predictor, captioner = CaptionPredictor("starter"), OnnxCaptioner(path)
+    pixels = read_image(portrait)
     for image in (pixels[:301], np.zeros((1, 5000, 3), np.uint8)):
         assert_same(captioner(image), predictor(image))
 
@@ -94,6 +95,7 @@ def test_the_exported_starter_captions_with_no_pytorch_as_the_docs_show(portrait
     assert captions == [region["caption"] for region in predictor(portrait)]
 
 
+@pytest.mark.usefixtures("general_trunk")
 def test_the_general_model_keeps_its_words_distinct_and_marks_repeats_down(portrait):
     predictor, pixels = CaptionPredictor("general", device="cpu"), read_image(portrait)
     captioner = OnnxCaptioner(export.to_onnx(predictor.model, predictor.cfg))

@@ -78,9 +78,10 @@ def test_threads_that_share_a_predictor_get_what_one_thread_does(scenes_folder, 
 
 
 def test_a_trunk_comes_from_a_folder(starter_trunk, tmp_path):
-    assert str(starter_trunk) == CaptionPredictor(trunk=starter_trunk).cfg.MODEL.TIMM.WEIGHTS
+    predictor = CaptionPredictor("starter", trunk=starter_trunk)
+    assert str(starter_trunk) == predictor.cfg.MODEL.TIMM.WEIGHTS
     with pytest.raises(DenseCapError, match=f"{tmp_path}.* cannot be loaded"):
-        CaptionPredictor(trunk=tmp_path)
+        CaptionPredictor("starter", trunk=tmp_path)
 
 
 def test_an_index_follows_its_folder_when_refreshed(scenes_folder, tmp_path):

@@ -14,7 +14,7 @@ from detectron2.structures import Boxes, Instances
 from numpy.typing import NDArray
 from PIL import Image
 
-from ...config import STARTER
+from ...choices import DEFAULT_MODEL
 from ...data import CaptionMapper
 from ...data.formats.predictions import output_records
 from ...data.media.images import in_order
@@ -63,7 +63,7 @@ class CaptionPredictor:
 
     def __init__(
         self,
-        model: StrPath | CfgNode = STARTER,
+        model: StrPath | CfgNode = DEFAULT_MODEL,
         *,
         device: str | None = None,
         threshold: float = 0.0,

@@ -5,14 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ...choices import GENERAL, STARTER
+from ...choices import model_path
 from ...errors import OutputError
 from ...storage.files import StrPath, cache_root, digest, stamp
 from .index_file import read_index_file, write_index_file
 from .query_encoder import TOWER_FILES
 from .vector_search import VectorSpace
 
-_PACKAGE = Path(__file__).parents[2]
 _MODEL_FILES = ("config.yaml", "model.safetensors", "model_final.pth")
 
 
@@ -60,12 +59,10 @@ def _files_of(model: object) -> list[Path]:
     """Return every file that `get_config` may read for a stored model, or none for a config."""
     if not isinstance(model, str | os.PathLike):
         return []
-    path = Path(model)
+    path = model_path(model)
     if path.suffix in (".pth", ".safetensors"):
         return [path, path.with_name("config.yaml")]
-    folders = [path] if path.is_dir() else []
-    folders += [_PACKAGE / path] if model in (STARTER, GENERAL) else []
-    return [folder / name for folder in folders for name in _MODEL_FILES]
+    return [path / name for name in _MODEL_FILES] if path.is_dir() else []
 
 
 def _stamps(paths: list[Path]) -> list[list[int]]:

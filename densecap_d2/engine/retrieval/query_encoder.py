@@ -63,7 +63,8 @@ def unusable_tower(source: str, cause: Exception) -> WeightsError:
     """Return the error for a text tower that could not be downloaded or read."""
     return WeightsError(
         f'The text tower of "{source}" cannot be loaded: {cause}\n'
-        f"Without a network, give a folder with its {', '.join(TOWER_FILES)} as --trunk."
+        f"Without a network, give a folder with its {', '.join(TOWER_FILES)} as --trunk. "
+        "If you have used the starter model before, --model starter needs no download."
     )
 
 

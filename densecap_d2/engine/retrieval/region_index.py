@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...choices import GENERAL
+from ...choices import DEFAULT_MODEL
 from ...data.media.images import ImageError, read_image
 from ...data.media.sources import find_paths
 from ...errors import InputError, WeightsError
@@ -45,7 +45,7 @@ class RegionIndex:
     def __init__(
         self,
         inputs: StrPath | Sequence[StrPath],
-        model: StrPath | CfgNode | CaptionPredictor = GENERAL,
+        model: StrPath | CfgNode | CaptionPredictor = DEFAULT_MODEL,
         *,
         folder: StrPath | None = None,
         device: str | None = None,
