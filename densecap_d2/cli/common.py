@@ -5,10 +5,13 @@ A search often needs no model, so detectron2 is imported only by the functions t
 
 import argparse
 import logging
+import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..errors import DenseCapError, InputError
 
@@ -23,6 +26,25 @@ def model_from(args: argparse.Namespace) -> "CfgNode":
     from ..engine.checkpoints import model_config
 
     return model_config(args.model, device=args.device, trunk=args.trunk)
+
+
+def predictor_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the flags that are arguments of `CaptionPredictor`."""
+    names = ("threshold", "top_k", "tiles", "runtime", "precision", "batch_size")
+    return {name: getattr(args, name) for name in names}
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Take SIGTERM as Ctrl-C, and say after either how to go on."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        logging.getLogger(__name__).warning("Interrupted. The same command goes on from here.")
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def config_from(args: argparse.Namespace) -> "CfgNode":

@@ -55,6 +55,16 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="such as cpu or cuda:1; default: the best present")
 
 
+def _add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--threshold", type=_number, default=0.0, metavar="SCORE", help="the lowest score to keep")
+    add("--top-k", type=positive, metavar="N", help="the most regions to keep of an image")
+    add("--tiles", type=positive, default=1, metavar="N", help="N by N windows find small things")
+    add("--runtime", choices=RUNTIMES, default="torch", help="onnx is for a CPU, and faster")
+    add("--precision", choices=PRECISIONS, default="float32", help="int8 is for a CPU")
+    add("--batch-size", type=positive, default=4, metavar="N")
+
+
 def _predict(parser: argparse.ArgumentParser) -> None:
     """Caption images, folders and videos."""
     add = parser.add_argument
@@ -62,14 +72,21 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--output", required=True, type=Path, metavar="DIR", help="the folder for the results")
     add_model_arguments(parser)
     add("--boxes", type=Path, metavar="FILE", help="caption these boxes, in their order")
+    add("--names", default="", metavar="LIST", help="of its classes: coco, coco80, a file, or none")
     add("--truth", metavar="FILE", help="show hits and misses in the report")
-    add("--threshold", type=_number, default=0.0, metavar="SCORE", help="the lowest score to keep")
-    add("--top-k", type=positive, metavar="N", help="the most regions to keep of an image")
     add("--pictures", action="store_true", help="also draw each image with its ten best captions")
     add("--every", type=_number, default=1.0, metavar="SECONDS", help="of video; 0: every frame")
-    add("--runtime", choices=RUNTIMES, default="torch", help="onnx is for a CPU, and faster")
-    add("--precision", choices=PRECISIONS, default="float32", help="int8 is for a CPU")
-    add("--batch-size", type=positive, default=4, metavar="N")
+    _add_predictor_arguments(parser)
+
+
+def _describe(parser: argparse.ArgumentParser) -> None:
+    """Give each photograph a sentence, keywords and regions, also for a photo manager."""
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="images, or folders of them")
+    add("--output", required=True, type=Path, metavar="DIR", help="the folder for the results")
+    add("--xmp", action="store_true", help="also write photo.jpg.xmp beside each photograph")
+    add_model_arguments(parser)
+    _add_predictor_arguments(parser)
 
 
 def _search(parser: argparse.ArgumentParser) -> None:
@@ -240,6 +257,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     for add_flags in (
         _predict,
+        _describe,
         _search,
         _explain,
         _finetune,

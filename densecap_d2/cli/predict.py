@@ -1,10 +1,6 @@
 """Caption images, folders and videos."""
 
 import argparse
-import logging
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from detectron2.utils import comm
 
@@ -13,10 +9,9 @@ from ..data.media.sources import find_sources
 from ..engine.devices import device_for
 from ..engine.distributed import joined_if_launched
 from ..engine.inference.batch_prediction import caption_files
+from ..errors import InputError
 from ..modeling import captions_whole_images
-from .common import model_from, start_logging
-
-logger = logging.getLogger(__name__)
+from .common import interruptible, model_from, predictor_options, start_logging
 
 
 def run(args: argparse.Namespace) -> int:
@@ -27,36 +22,21 @@ def run(args: argparse.Namespace) -> int:
     truth = (
         truth_for(sources, args.truth, boxes=not captions_whole_images(cfg)) if args.truth else None
     )
-    boxes = given_boxes(sources, args.boxes) if args.boxes else None
-    with joined_if_launched(cfg.MODEL.DEVICE), _interruptible():
+    if args.names not in ("", "none") and not (args.boxes and cfg.MODEL.NAMES):
+        raise InputError("--names needs --boxes, and a model with names, such as general.")
+    boxes = given_boxes(sources, args.boxes, args.names) if args.boxes else None
+    with joined_if_launched(cfg.MODEL.DEVICE), interruptible():
         failures = caption_files(
             cfg,
             sources,
             args.output,
             boxes=boxes,
             truth=truth,
-            inputs=[args.boxes, args.truth],
+            inputs=[args.boxes, args.names, args.truth],
             pictures=args.pictures,
             every=args.every,
-            threshold=args.threshold,
-            top_k=args.top_k,
-            runtime=args.runtime,
-            precision=args.precision,
-            batch_size=args.batch_size,
+            **predictor_options(args),
         )
         if comm.is_main_process():
             print(args.output / "predictions.json", args.output / "report.html", sep="\n")
     return 1 if failures else 0
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Take SIGTERM as Ctrl-C, and say after either how to go on."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    except KeyboardInterrupt:
-        logger.warning("Interrupted. The same command goes on from here.")
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, before)

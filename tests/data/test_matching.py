@@ -25,7 +25,7 @@ def days(tmp_path):
 def boxes_for(folder, content):
     labels = save(folder.parent / f"{folder.name}.labels", content)
     given = given_boxes(find_sources([str(folder)], videos=False), labels)
-    return {source.path.removeprefix(f"{folder}/"): boxes for source, boxes in given.items()}
+    return {source.path.removeprefix(f"{folder}/"): each.boxes for source, each in given.items()}
 
 
 def rows(*names):

@@ -178,6 +178,19 @@ def test_a_sidecar_hides_nothing_that_the_photograph_holds(photo, sidecar):
     assert (new["Rating"], again["Rating"], existing["Credit"]) == (3, 5, "Bo")
 
 
+def test_stale_xmp_in_a_photograph_does_not_overrule_its_exif(photo, sidecar):
+    scan = ["-XMP:CreateDate=2020:01:02 03:04:05", "-XMP:Orientation#=3", "-XMP-tiff:ImageWidth=9"]
+    exiftool("-overwrite_original", *scan, photo)
+    write(photo, DOG)
+    first = shutil.copy(sidecar, photo.with_name("first.xmp"))
+    corrections = ["-EXIF:DateTimeOriginal=1975:06:07 08:09:10", "-EXIF:Orientation#=6"]
+    exiftool("-overwrite_original", *corrections, photo)
+    write(photo, DOG)
+    alone, overruled = read_tags(first, sidecar)
+    assert (alone["CreateDate"], alone["Orientation"]) == ("2020:01:02 03:04:05", 3)
+    assert overruled.keys().isdisjoint(["CreateDate", "Orientation", "ImageWidth"])
+
+
 def test_a_cameras_name_is_no_description(photo, sidecar):
     exif = Image.Exif()
     exif[ExifTags.Base.ImageDescription] = "OLYMPUS DIGITAL CAMERA     "

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +19,20 @@ from ..formats.table import AnnotationTable, Records, without_regions
 from ..media.images import ImageError
 from ..media.sources import Source
 from .box_fit import find_misfit
+from .box_names import names_of_classes
 from .catalog import load_dataset
 from .image_files import actual_sizes, measured_sizes, with_pixel_boxes
 from .names import match_files, match_ids
 from .usable import box_faults, describe, require_stated_size
 
 logger = logging.getLogger(__name__)
+
+
+class GivenBoxes(NamedTuple):
+    """Holds an image's boxes as x, y, width, height, and for each a name or None."""
+
+    boxes: list[list[float]]
+    names: list[str | None]
 
 
 def rows_of_files(records: Records, paths: Sequence[str]) -> dict[str, int]:
@@ -34,10 +43,13 @@ def rows_of_files(records: Records, paths: Sequence[str]) -> dict[str, int]:
     return {path: rows[index] for index, path in enumerate(paths) if index in rows}
 
 
-def given_boxes(sources: Sequence[Source], path: Path) -> dict[Source, list[list[float]]]:
-    """Return the boxes that a file gives each input, in their order, as x, y, width, height.
+def given_boxes(sources: Sequence[Source], path: Path, names: str = "") -> dict[Source, GivenBoxes]:
+    """Return the boxes that a file gives each input, in their order.
 
     Whatever `densecap check` would find is a warning. No box is left out.
+
+    Args:
+        names: where the names of numbered classes are, as `names_of_classes` takes it.
     """
     table = read_boxes(path)
     rows = rows_of_files(table, [source.path for source in sources])
@@ -53,9 +65,15 @@ def given_boxes(sources: Sequence[Source], path: Path) -> dict[Source, list[list
     table = replace(table.select(list(rows.values())), file_names=list(rows))
     table = with_pixel_boxes(table, path, strict=False)
     _warn_of_faults(table, path)
+    name_of = names_of_classes(
+        {c for i in range(len(table)) for c in table.phrases(i)}, path, names
+    )
     # The results keep the file's own ids, so that they can be joined to it again.
     return {
-        Source(record["file_name"], record["image_id"]): [a["bbox"] for a in record["annotations"]]
+        Source(record["file_name"], record["image_id"]): GivenBoxes(
+            [region["bbox"] for region in record["annotations"]],
+            [name_of[region["caption"]] for region in record["annotations"]],
+        )
         for record in table
     }
 

@@ -37,7 +37,7 @@ def read_annotations(
 
 
 def read_boxes(path: Path) -> AnnotationTable:
-    """Read the boxes of the same formats, or of COCO results. Captions need not be there."""
+    """Read the boxes of the same formats, or of COCO results, each with any class as its phrase."""
     table = _read(path, ReadOptions(needs_captions=False))
     if not table.boxes.size:
         raise InputError(f"{path} has no box.")

@@ -36,7 +36,8 @@ class ReadOptions(NamedTuple):
         split: keep only the images whose "split" field has this value.
         text: the field that holds the captions, or "class".
         box_format: "xywh" or "xyxy", for a box that is a bare list of four numbers.
-        needs_captions: False where only the boxes are wanted.
+        needs_captions: False where only the boxes are wanted. Each phrase is then its box's class,
+            as a name or a number, or is empty.
     """
 
     split: str = ""
@@ -142,7 +143,8 @@ class TableBuilder:
         value is a dict holds check boxes, whose ticked names serve where there is no class.
         """
         if not self.options.needs_captions:
-            self.add_phrase(row, box, "", score)
+            given = str(class_name) if isinstance(class_name, str | int | float) else ""
+            self.add_phrase(row, box, given, score, is_class=True)
             return
         name = self._text_attribute(attributes, has_class=class_name not in (None, ""))
         if texts := _texts(attributes[name] if name else ""):
@@ -160,9 +162,16 @@ class TableBuilder:
             self.add_phrase(row, box, text, score)
 
     def add_phrase(
-        self, row: int, box: Box | None, phrase: str, score: float | None = None
+        self,
+        row: int,
+        box: Box | None,
+        phrase: str,
+        score: float | None = None,
+        *,
+        is_class: bool = False,
     ) -> None:
         """Add a region or, with no box, a caption of the whole image."""
+        phrase = phrase if self.options.needs_captions or is_class else ""
         if self._has_boxes is None:
             self._has_boxes = box is not None
         elif self._has_boxes != (box is not None):

@@ -67,22 +67,28 @@ def has_key_points(names: ClassNames) -> bool:
     return names.path is not None and "kpt_shape" in read_text(names.path)
 
 
-def _names_in(folder: Path) -> Iterator[ClassNames]:
-    for path in filter(is_names_yaml, sorted(folder.glob("[!.]*.y*ml"))):
+def read_class_names(path: Path) -> ClassNames | None:
+    """Return the names in YOLO's YAML file, if it lists them, or in a file of one name a line."""
+    if is_names_yaml(path):
         try:  # This loader leaves every value a text, so a class named "no" is not False.
             names = fields.field(yaml.load(read_text(path), yaml.BaseLoader), "names")
         except (FieldError, yaml.YAMLError) as error:
             raise InputError(f"{path}: the class names cannot be read ({error}).") from None
-        if isinstance(names, list | dict):  # Darknet's configs give a list's path here.
-            yield _numbered(names, path)
-    for path in sorted(path for name in LISTS for path in folder.glob(name) if path.name[0] != "."):
-        lines = [line.strip() for line in read_text(path).rstrip().split("\n")]
-        if "" in lines:
-            raise InputError(
-                f"{path}, line {lines.index('') + 1}: it is blank, and may or may not count as a "
-                "class. Remove the line, or put a name on it."
-            )
-        yield _numbered(lines, path)
+        # Darknet's configs give a list's path here.
+        return _numbered(names, path) if isinstance(names, list | dict) else None
+    lines = [line.strip() for line in read_text(path).rstrip().split("\n")]
+    if "" in lines:
+        raise InputError(
+            f"{path}, line {lines.index('') + 1}: it is blank, and may or may not count as a "
+            "class. Remove the line, or put a name on it."
+        )
+    return _numbered(lines, path)
+
+
+def _names_in(folder: Path) -> Iterator[ClassNames]:
+    yamls = filter(is_names_yaml, sorted(folder.glob("[!.]*.y*ml")))
+    lists = sorted(path for name in LISTS for path in folder.glob(name) if path.name[0] != ".")
+    return (names for path in (*yamls, *lists) if (names := read_class_names(path)))
 
 
 def _numbered(names: list[Any] | dict[str, Any], path: Path) -> ClassNames:

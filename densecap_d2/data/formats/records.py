@@ -6,7 +6,7 @@ from typing import Any
 
 from . import fields, shapes
 from .builder import TableBuilder
-from .columns import Columns, Record, columns_of
+from .columns import CLASS_NAMES, Columns, Record, columns_of, plain
 from .fields import Box, FieldError, ImageId, shown
 
 _BOX_TOKEN = re.compile(r"<loc_?\d+>|<\|?b?box(_start)?\|?>|\[\[?[\d.]+(, ?[\d.]+){3}\]")
@@ -112,8 +112,16 @@ def _add_classed_region(
             f'"caption" is missing. The keys here are {shown(list(record))}. '
             "Name the one with the text with `densecap convert --text FIELD`."
         )
-    name = name or columns.get(record, "class")
+    name = name or (columns.get(record, "class") if options.needs_captions else _class_of(record))
     builder.add_region(row, box, attributes, name, _score(columns, record))
+
+
+def _class_of(record: Record) -> Any:
+    """Return a detection's class by name if it has one, and else by number."""
+    given = {plain(key): value for key, value in record.items() if value not in (None, "")}
+    values = [given[key] for key in (*CLASS_NAMES, "name", "categoryid", "classid") if key in given]
+    names = [value for value in values if isinstance(value, str) and re.search(r"[^\d.]", value)]
+    return next(iter(names or values), None)
 
 
 def _has_own_box(columns: Columns) -> bool:

@@ -1,19 +1,20 @@
 """Captions the regions of many images and videos into one folder."""
 
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from itertools import starmap
+from itertools import starmap, tee
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 from numpy.typing import NDArray
 
 from ...data import Records, read_image
-from ...data.datasets.matching import rows_of_files
+from ...data.datasets.matching import GivenBoxes, rows_of_files
 from ...data.media.sources import Source
 from ...evaluation.marking import mark_record
 from ...metrics import Meteor
@@ -25,12 +26,12 @@ from ...visualization.report import ReportImage, write_report
 from .folder_job import FolderJob, Frame, Notices, name_of
 from .journal import Entry
 from .output_folder import OutputFolder
+from .predictor import Results
 
 logger = logging.getLogger(__name__)
 
-Boxes = list[list[float]]
-
 _REGIONS_DRAWN = 10
+_NAMES_SHOWN = 5
 
 
 def caption_files(
@@ -38,7 +39,7 @@ def caption_files(
     sources: Sequence[Source],
     folder: Path,
     *,
-    boxes: Mapping[Source, Boxes] | None = None,
+    boxes: Mapping[Source, GivenBoxes] | None = None,
     truth: Records | None = None,
     inputs: Sequence[StrPath | None] = (),
     pictures: bool = False,
@@ -48,7 +49,7 @@ def caption_files(
     """Bring a folder's `predictions.json`, `report.html` and pictures up to date with the sources.
 
     Args:
-        boxes: the boxes to caption in each source. A source that has none is left out.
+        boxes: the boxes to caption in each source, with their names. One that has none is left out.
         truth: a data set, against which the report marks hits and misses.
         inputs: the files that `boxes` and `truth` came from, which must not be replaced.
         pictures: draw each image with its captions. A folder that has pictures always gets them.
@@ -58,6 +59,9 @@ def caption_files(
     Returns:
         How many files could not be read.
     """
+    if boxes and not cfg.MODEL.NAMES and any(any(each.names) for each in boxes.values()):
+        logger.warning("This model takes no names, so the boxes' classes are not used.")
+        boxes = {s: each._replace(names=[None] * len(each.names)) for s, each in boxes.items()}
     output = OutputFolder(folder)
     pictures = pictures or output.has_pictures()
     output.require_room(sources, pictures=pictures, inputs=inputs)
@@ -70,7 +74,7 @@ class _PredictionJob(FolderJob):
         cfg: CfgNode,
         sources: Sequence[Source],
         output: OutputFolder,
-        boxes: Mapping[Source, Boxes] | None,
+        boxes: Mapping[Source, GivenBoxes] | None,
         truth: Records | None,
         pictures: bool,
         every: float,
@@ -79,21 +83,53 @@ class _PredictionJob(FolderJob):
         super().__init__(cfg, boxes or dict.fromkeys(sources), output, every, options)
         self._sources, self._boxes, self._truth, self._pictures = sources, boxes, truth, pictures
         self._true_rows = rows_of_files(truth, [s.path for s in sources]) if truth else {}
+        self._unwritable = self._unwritable_names()
 
     def infer(self, frames: Iterator[Frame]) -> Iterator[dict[str, Any]]:
-        waiting: deque[Boxes] = deque()
+        if self._boxes:
+            found = self._caption_boxes(frames, self._boxes)
+        else:
+            found = self.predictor.each(pixels for _, pixels in frames)
+        return ({"results": results} for results in found)
+
+    def _caption_boxes(
+        self, frames: Iterator[Frame], given: Mapping[Source, GivenBoxes]
+    ) -> Iterator[Results]:
+        """Caption each box as its name. One that the model cannot write is itself the caption."""
+        waiting: deque[GivenBoxes] = deque()
 
         def images() -> Iterator[NDArray[np.uint8]]:
             for source, pixels in frames:
-                waiting.extend([self._boxes[source]] if self._boxes else [])
+                waiting.append(given[source])
                 yield pixels
 
-        def their_boxes() -> Iterator[Boxes]:
+        def their_boxes() -> Iterator[GivenBoxes]:
             while waiting:
                 yield waiting.popleft()
 
-        for results in self.predictor.each(images(), their_boxes() if self._boxes else None):
-            yield {"results": results}
+        boxes, names, asked = tee(their_boxes(), 3)
+        writable = ([None if n in self._unwritable else n for n in each.names] for each in names)
+        for results in self.predictor.each(images(), (each.boxes for each in boxes), writable):
+            yield [
+                result | {"caption": name, "name": name} if name in self._unwritable else result
+                for result, name in zip(results, next(asked).names, strict=True)
+            ]
+
+    def _unwritable_names(self) -> dict[str, int]:
+        """Return how many boxes have each name that the model cannot write, and warn of them."""
+        counts = Counter(filter(None, (n for x in (self._boxes or {}).values() for n in x.names)))
+        unwritable = {
+            n: count for n, count in counts.most_common() if not self.predictor.can_name(n)
+        }
+        if unwritable and comm.is_main_process():
+            logger.warning(
+                "The model cannot write %d of the names, such as %s. Their %d boxes have the name "
+                "alone as their caption. --names none leaves all names to the model.",
+                len(unwritable),
+                ", ".join(map(repr, list(unwritable)[:_NAMES_SHOWN])),
+                sum(unwritable.values()),
+            )
+        return unwritable
 
     def records(self) -> Iterator[dict[str, Any]]:
         for source, entry in self.entries():
@@ -122,7 +158,11 @@ class _PredictionJob(FolderJob):
             logger.warning("%d inputs are not in the truth, and show no misses.", len(unknown))
         captioned = {source.path for source in self._boxes or self._sources}
         left_out = [name_of(source) for source in self._sources if source.path not in captioned]
-        return {"Not in the truth": unknown, "Left out, as they have no boxes": left_out}
+        return {
+            "Not in the truth": unknown,
+            "Left out, as they have no boxes": left_out,
+            "Names that the model cannot write, which stand alone as captions": [*self._unwritable],
+        }
 
     def _draw_pictures(self) -> Iterator[str]:
         """Draw each entry on its preview, and yield the pictures' relative paths."""

@@ -26,7 +26,7 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
     def add(row: int, box: fields.Box | None, item: Any) -> None:
         text = fields.caption(field(item, "text", "name"))
         score = fields.optional_number(item.get("confidence"), "confidence")
-        builder.add_phrase(row, box, text, score)
+        builder.add_phrase(row, box, text, score, is_class="text" not in item)
 
     def add_region(row: int, region: Any) -> None:
         box = fields.box([field(field(region, "boundingBox"), key) for key in "xywh"])

@@ -46,9 +46,10 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
             add_image(builder, record)
 
     def class_name(record: Any) -> str | None:
-        if "category_id" not in record or not builder.options.needs_captions:
+        if "category_id" not in record:
             return None
-        if not builder.options.text and columns_of(record).key("caption"):
+        options = builder.options
+        if options.needs_captions and not options.text and columns_of(record).key("caption"):
             return None
         if not class_names:  # This costs a pass over a large file, so it waits until it is needed.
             class_names.update(parse_each(file.json.numbered("category", "categories"), _category))

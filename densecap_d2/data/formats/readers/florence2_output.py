@@ -17,6 +17,7 @@ _SHAPES: dict[str, Callable[[Any], Box]] = {
     "quad_boxes": shapes.outline,
 }
 _KEYS = {*_SHAPES, *(f"{kind}_labels" for kind in _SHAPES), "labels", "scores"}
+_DETECTION_TASKS = ("<OD>", "<OPEN_VOCABULARY_DETECTION>")
 
 
 def recognises(file: LabelFile) -> bool:
@@ -30,7 +31,7 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
     def add_answers(answers: dict[str, Any]) -> None:
         require_no_other_box(file.first, *answers)
         row = builder.add_sole_image(file.folder, fields.image_named_after(file.path))
-        for answer in answers.values():
+        for task, answer in answers.items():
             if unknown := sorted(answer.keys() - _KEYS):
                 raise FieldError(f"{shown(unknown[0])} is not a key of Florence-2's answers.")
             for kind in (kind for kind in _SHAPES if answer.get(kind)):
@@ -39,7 +40,8 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
                 for shape, text, *scores in fields.columns_side_by_side(answer, *columns):
                     score = fields.number(scores[0], "a score") if scores else None
                     label = fields.caption(text).removeprefix("</s>")
-                    builder.add_phrase(row, _SHAPES[kind](shape), label, score)
+                    box = _SHAPES[kind](shape)
+                    builder.add_phrase(row, box, label, score, is_class=task in _DETECTION_TASKS)
 
     parse_each([(str(file.path), _answers(file))], add_answers)
 

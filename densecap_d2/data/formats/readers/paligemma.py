@@ -34,6 +34,6 @@ def read(file: LabelFile, builder: TableBuilder) -> None:
         for *numbers, text in _REGION.findall(suffix):
             y1, x1, y2, x2 = (int(number) / 1024 for number in numbers)
             box = shapes.from_corners([x1, y1, x2, y2])
-            builder.add_phrase(row, box, fields.caption(text.strip(" ;\n")))
+            builder.add_phrase(row, box, fields.caption(text.strip(" ;\n")), is_class=True)
 
     parse_each(file.records(), add_line)

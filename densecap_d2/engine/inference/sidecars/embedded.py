@@ -1,6 +1,7 @@
 """Reads what a photograph's own file says about it, as XMP."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import ExifTags, Image, IptcImagePlugin
 
@@ -36,12 +37,26 @@ _IPTC = {
     120: ("dc:description", "rdf:Alt"),
     122: ("photoshop:CaptionWriter", ""),
 }
+# Inside a photograph these yield to Exif and the pixels, and are often stale. In a sidecar they
+# would win: Immich would move a scan of 1975 to the day on which it was scanned.
+_DATES = ("xmp:CreateDate", "exif:DateTimeOriginal", "exif:GPSTimeStamp")
+_SIZE = ("tiff:ImageWidth", "tiff:ImageLength")
+_ORIENTATION = "tiff:Orientation"
+
+
+class _Header(NamedTuple):
+    """Holds a photograph's XMP; each older field's name, kind and value; and two facts of Exif."""
+
+    xmp: bytes
+    fields: list[tuple[str, str, object]]
+    orientation: int
+    has_date: bool
 
 
 def read_embedded(photo: Path) -> tuple[Packet, int]:
     """Return a photograph's XMP, completed from its IPTC and Exif, and its Exif orientation."""
     try:
-        xmp, fields, orientation = read_with(photo, _read_header)
+        xmp, fields, orientation, has_date = read_with(photo, _read_header)
     except ImageError as error:
         raise InputError(str(error).removeprefix(f"{photo}: ")) from None
     try:
@@ -50,11 +65,14 @@ def read_embedded(photo: Path) -> tuple[Packet, int]:
             _complete(packet, name, kind, _texts(values))
     except InputError as error:
         raise InputError(f"a sidecar would hide the XMP inside it, and {error}") from None
+    for name in (*_SIZE, *(_DATES if has_date else ())):
+        packet.delete(name)
+    if packet.text(_ORIENTATION) != str(orientation):
+        packet.delete(_ORIENTATION)
     return packet, orientation
 
 
-def _read_header(image: Image.Image) -> tuple[bytes, list[tuple[str, str, object]], int]:
-    """Return the XMP, each older field's name, kind and value, and the orientation."""
+def _read_header(image: Image.Image) -> _Header:
     exif, iptc = image.getexif(), IptcImagePlugin.getiptcinfo(image) or {}
     fields: list[tuple[str, str, object]] = [
         *((*field, iptc.get((2, number))) for number, field in _IPTC.items()),
@@ -65,7 +83,8 @@ def _read_header(image: Image.Image) -> tuple[bytes, list[tuple[str, str, object
     orientation = image.info.get("original_orientation") or exif.get(ExifTags.Base.Orientation, 1)
     xmp = image.info.get("xmp") or b""
     xmp = (xmp.encode() if isinstance(xmp, str) else bytes(xmp)).strip(b"\0 \t\r\n")
-    return xmp, fields, orientation if orientation in range(1, 9) else 1
+    has_date = ExifTags.Base.DateTimeOriginal in exif.get_ifd(ExifTags.IFD.Exif)
+    return _Header(xmp, fields, orientation if orientation in range(1, 9) else 1, has_date)
 
 
 def _complete(packet: Packet, name: str, kind: str, texts: list[str]) -> None:
