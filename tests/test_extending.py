@@ -25,6 +25,9 @@ from densecap_d2 import (
 )
 from densecap_d2.cli import main
 from densecap_d2.config import loading
+from densecap_d2.data import read_image
+from densecap_d2.engine.inference.onnx.runtime import OnnxCaptioner
+from densecap_d2.structures.boxes import to_corners
 
 from .helpers import ACN, ROOT, random_input, tiny_config, tiny_model
 
@@ -101,6 +104,18 @@ def test_a_head_of_ones_own_trains_predicts_and_is_searched(examples):
     assert regions[0]["caption"] == "shako"
     assert names["hits"][0]["caption"] == "shako"
     assert names["hits"][0]["bbox"] == pytest.approx(HAT, abs=40)
+
+
+def test_a_head_of_ones_own_captions_in_onnx(examples):
+    captioner = OnnxCaptioner(examples[0] / "word_model" / "model.onnx")
+    pixels, predictor = (
+        read_image(examples[0] / "photo.jpg"),
+        CaptionPredictor(examples[0] / "word_model"),
+    )
+    for boxes in (None, [HAT, [10, 320, 500, 280]]):
+        ours, theirs = captioner(pixels, boxes and to_corners(boxes)), predictor(pixels, boxes)
+        assert [x["caption"] for x in ours] == [x["caption"] for x in theirs]
+        assert [x["score"] for x in ours] == pytest.approx([x["score"] for x in theirs], abs=1e-3)
 
 
 def test_a_new_process_needs_the_import_and_then_gives_the_same_regions(examples, tmp_path):

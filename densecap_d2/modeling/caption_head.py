@@ -30,7 +30,7 @@ class Regions:
         objects: each image's detected objects, if the head `reads_objects`.
         vectors: (N, F), the regions in a text tower's space, if the model has a `RegionEmbedder`.
         swapped: (N,), in training the object whose feature replaces the region's; -1 for none.
-        blocked_pairs: in training, for each image (R, R), the regions that must not see each other.
+        blocked_pairs: for each image (R, R), the regions that must not see each other.
         supervised: (N,), in fine-tuning the regions that `loss` and `distillation_loss` count.
             The others are there only as their neighbours. None: all count.
     """
@@ -62,10 +62,11 @@ class IndexedRegions(NamedTuple):
 
 
 class CaptionHead(nn.Module):
-    """Is the base of all caption heads. A head implements `loss` and `generate`.
+    """Is the base of all caption heads. A head implements `loss` and `generate_tokens`.
 
-    For search it also implements `embed` and `score_phrase`. If it holds a `WordEmbedding`, that
-    is given the training set's words and stores them in the checkpoint.
+    Its `WordEmbedding` is given the training set's words, and stores them in the checkpoint. A head
+    that has none implements `generate` instead, and cannot be exported to ONNX. For search a head
+    also implements `embed` and `score_phrase`.
     """
 
     reads_objects = False
@@ -76,6 +77,12 @@ class CaptionHead(nn.Module):
 
     def generate(self, regions: Regions) -> tuple[list[str], Tensor]:
         """Return each region's caption, and the mean log-probability of its words (N,)."""
+        tokens, log_probability = self.generate_tokens(regions)
+        assert self.vocabulary is not None, "A head that gives tokens needs a WordEmbedding."
+        return [*map(self.vocabulary.decode, tokens.tolist())], log_probability
+
+    def generate_tokens(self, regions: Regions) -> tuple[Tensor, Tensor]:
+        """Return what `generate` does, with tokens (N, L) in the place of the captions."""
         raise NotImplementedError
 
     def embed(self, regions: Regions) -> Tensor:

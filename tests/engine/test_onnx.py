@@ -31,6 +31,7 @@ from densecap_d2.structures.boxes import to_corners
 from ..helpers import ACN, ROOT, tiny_config, tiny_model
 
 STORED = ROOT / "tests" / "fixtures"
+SCRIPTS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)
 SCENES = [generate_scene(7, 0).pixels, generate_scene(7, 1).pixels[:, 20:], dead_leaves(90, 333, 1)]
 BOXES = [[40, 30, 50, 60], [0, 0, 20, 20], [-30, 10, 1e7, 25], [5, 5, 0, 0], [0, 0, 20, 20]]
 ACN_BACKBONE = {"MODEL.BACKBONE.NAME": "build_acn_backbone"}
@@ -47,7 +48,13 @@ def assert_same(results, expected):
     np.testing.assert_allclose(*scores, atol=1e-4)
     for region in expected:
         box = pytest.approx(region.get("bbox", []), abs=0.05)
-        assert any(r["caption"] == region["caption"] and r.get("bbox", []) == box for r in results)
+        same = [r for r in results if r["caption"] == region["caption"]]
+        assert any(r.get("name") == region.get("name") and r.get("bbox", []) == box for r in same)
+
+
+def assert_same_description(ours, theirs):
+    assert_same(ours["regions"], theirs["regions"])
+    assert (ours["caption"], set(ours["keywords"])) == (theirs["caption"], set(theirs["keywords"]))
 
 
 @pytest.mark.parametrize("size", [(37, 61), (193, 280), (1, 9), (265, 384), (500, 700)])
@@ -81,7 +88,7 @@ def test_the_exported_starter_captions_with_no_pytorch_as_the_docs_show(portrait
     for module in (np, PIL, onnxruntime):
         folder = Path(module.__file__).parent
         (tmp_path / "site" / folder.name).symlink_to(folder)
-    script = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)[0]
+    script = SCRIPTS[0]
     assert len([line for line in script.splitlines() if line]) <= 10
     script += "import importlib.util\nassert not importlib.util.find_spec('torch')"
     shutil.copy(portrait, tmp_path)
@@ -103,6 +110,43 @@ def test_the_general_model_keeps_its_words_distinct_and_marks_repeats_down(portr
     assert_same(results, predictor(pixels))
     predictor.model.roi_heads.repeat_overlap = 0
     assert sum(r["score"] for r in predictor(pixels)) > 1.05 * sum(r["score"] for r in results)
+
+
+def test_a_model_with_names_gives_pytorchs_names_and_sentences(named_run, tmp_path):
+    ours, theirs = (CaptionPredictor(named_run, runtime=runtime) for runtime in ("onnx", "torch"))
+    large = np.tile(SCENES[0], (4, 4, 1))
+    names = ["blue square", None, "circle", "star", "square"]
+    for image in [*SCENES, large]:
+        assert_same(ours(image), theirs(image))
+        for given in [(), ([],), (BOXES,), (BOXES, names)]:
+            assert_same_description(ours.describe(image, *given), theirs.describe(image, *given))
+    assert [r["name"] for r in ours(large, BOXES, names)][::2] == names[::2]
+    tiled = [CaptionPredictor(named_run, runtime=x, tiles=2) for x in ("onnx", "torch")]
+    assert_same_description(*(predictor.describe(large) for predictor in tiled))
+
+    (path,) = tmp_path.glob("cache/onnx/*.onnx")
+    script = {"np": np, "image": SCENES[0], "session": onnxruntime.InferenceSession(path)}
+    words = json.loads(script["session"].get_modelmeta().custom_metadata_map["vocabulary"])
+    exec(SCRIPTS[1], script := script | {"words": words})
+    assert words.index("person") in script["captions"][0]
+    sentence = " ".join(words[token] for token in script["sentence"]).strip()
+    assert sentence == theirs.describe(SCENES[0])["caption"]
+    for corners in (None, to_corners(BOXES[:2])):
+        with pytest.raises(DenseCapError, match="cannot run"):
+            OnnxCaptioner(path).run(SCENES[0], corners, ["star"])
+
+
+def test_a_model_with_names_follows_them_in_int8(named_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(quantization, "MIN_QUANTIZED_WEIGHTS", 200)
+    ours = CaptionPredictor(named_run, runtime="onnx", precision="int8")
+    onnx.checker.check_model(*tmp_path.glob("cache/onnx/*.onnx"), full_check=True)
+    given = SCENES[0], BOXES[:2], ["blue square", "star"]
+    rounded, exact = ours.describe(*given), CaptionPredictor(named_run).describe(*given)
+    assert rounded["caption"].split()[0] == exact["caption"].split()[0]
+    for region, expected in zip(rounded["regions"], exact["regions"], strict=True):
+        assert region["name"] == expected["name"]
+        assert region["name"] in region["caption"]
+        assert 0 < abs(region["score"] - expected["score"]) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -171,6 +215,8 @@ def test_predict_exports_once_and_takes_boxes_and_images_with_no_region(
     assert not exports
     blank = np.full((50, 70, 3), 40, np.uint8)
     assert ours(blank) == theirs(blank) == ours(image, []) == []
+    assert ours.describe(blank) == theirs.describe(blank)
+    assert_same_description(ours.describe(image, BOXES), theirs.describe(image, BOXES))
     assert len(theirs(image)) > len(ours(image)) == 2
     expected = [r | {"score": pytest.approx(r["score"], abs=1e-4)} for r in theirs(image, BOXES)]
     assert ours(image, BOXES) == expected

@@ -255,8 +255,9 @@ class CaptionPredictor:
             # The graph could resize the original, but needs many times its memory for that.
             (view,) = views
             pixels = in_order(view["image"].permute(1, 2, 0).numpy(), self._mapper.channel_order)
+            asked = pixels, view.get("corners"), view.get("names", ())
             size = view["height"], view["width"]
-            return [_Found(self._onnx(pixels, view.get("corners"), original_size=size), None)]
+            return [_Found(*self._onnx.run(*asked, sentence=view["sentence"], original_size=size))]
         with self._precision():
             if isinstance(self.model, DenseCaptioner):
                 given = [*map(_given_instances, views)] if "corners" in views[0] else None

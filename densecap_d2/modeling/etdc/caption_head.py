@@ -114,11 +114,9 @@ class ETDCCaptionHead(CaptionHead):
         """Return L_caption of Eq. 10, the mean cross-entropy of the words and of each end."""
         return {"loss_caption": self._cross_entropy(self.encode(regions), captions)}
 
-    def generate(self, regions: Regions) -> tuple[list[str], Tensor]:
+    def generate_tokens(self, regions: Regions) -> tuple[Tensor, Tensor]:
         """Caption all regions of all images together."""
-        tokens, log_probability = self.search(self.encode(regions))
-        decode = self.decoder.embedding.vocabulary.decode
-        return [decode(row) for row in tokens.tolist()], log_probability
+        return self.search(self.encode(regions))
 
     def embed(self, regions: Regions) -> Tensor:
         """Return the encoder's input (N, 2 + O, D)."""

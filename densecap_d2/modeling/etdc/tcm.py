@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from ...layers import MultiHeadAttention, masked_softmax
@@ -50,8 +51,9 @@ class Neighbourhood:
         real = torch.arange(size, device=device) < counts[:, None]
         itself = torch.eye(size, dtype=torch.bool, device=device)
         others = real[:, :, None] & real[:, None] & ~itself
-        for image, pairs in zip(others, blocked_pairs or (), strict=False):
-            image[: len(pairs), : len(pairs)] &= ~pairs.to(device)
+        if blocked_pairs:
+            padded = [F.pad(pairs, (0, size - pairs.shape[0]) * 2) for pairs in blocked_pairs]
+            others = others & ~torch.stack([pairs.to(device) for pairs in padded])
         if max_neighbours > 0:
             distance = torch.cdist(corners, corners, p=1).masked_fill(~others, float("inf"))
             nearest = distance.argsort(dim=2, stable=True)[:, :, :max_neighbours]

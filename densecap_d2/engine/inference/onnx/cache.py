@@ -19,12 +19,11 @@ from .runtime import OnnxCaptioner, OnnxError
 logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parents[3]
-_SOURCES = ("layers", "search", "text", "modeling", "engine/inference/onnx")
 
 
 def export_digest(cfg: CfgNode, precision: str) -> str:
     """Return a name that changes with the weights, the settings and the code that is exported."""
-    files = [path for folder in _SOURCES for path in sorted((_PACKAGE / folder).rglob("*.py"))]
+    files = sorted(_PACKAGE.rglob("*.py"))
     if cfg.MODEL.WEIGHTS:
         files.append(Path(PathManager.get_local_path(cfg.MODEL.WEIGHTS)))
     # Loading the model reports missing weights.

@@ -15,7 +15,7 @@ from ....choices import ONNX_PRECISIONS
 from ....data import CaptionMapper
 from ....data.formats.predictions import output_records
 from ....errors import InputError
-from ....modeling import Captioner, DenseCaptioner
+from ....modeling import Captioner
 from ....storage.versions import ONNX_FORMAT
 from ....text import FIRST_WORD
 from .graph import CaptionGraph, obstacle
@@ -30,6 +30,18 @@ _MAX_CAUSE = 300  # characters
 # The file is checked on a picture of another shape than the one that it was traced on.
 _TRACED_SIZE, _CHECKED_SIZE = (61, 97), (400, 300)
 _CHECKED_REGIONS, _TOLERANCE = 10, 0.005
+_AXES = {
+    "image": {0: "height", 1: "width"},
+    "given_boxes": {0: "given"},
+    "given_names": {0: "named"},
+}
+# These are the axes of each output after its first, which is that of the regions.
+_OUTPUTS: dict[str, list[str | int]] = {
+    "boxes": [4],
+    "scores": [],
+    "tokens": ["words"],
+    "names": [2],
+}
 
 
 def to_onnx(model: Captioner, cfg: CfgNode, precision: str = "float32") -> bytes:
@@ -67,7 +79,7 @@ def _agree(results: list[dict[str, Any]], expected: list[dict[str, Any]]) -> boo
 
 
 def _convert(model: Captioner, cfg: CfgNode) -> onnx.ModelProto:
-    exported = _trace(CaptionGraph(model, cfg), isinstance(model, DenseCaptioner))
+    exported = _trace(graph := CaptionGraph(model, cfg))
     nest_loops(exported.graph)
     opsets = [opset for opset in exported.opset_import if opset.domain != MARKER_DOMAIN]
     exported.ClearField("opset_import")
@@ -75,7 +87,7 @@ def _convert(model: Captioner, cfg: CfgNode) -> onnx.ModelProto:
     _stop_nms_early(
         exported.graph, max(cfg.MODEL.RPN.POST_NMS_TOPK_TEST, cfg.TEST.DETECTIONS_PER_IMAGE)
     )
-    _declare(exported.graph, cfg.MODEL.VOCABULARY.MAX_WORDS)
+    _declare(exported.graph, graph.defaults())
     assert model.vocabulary is not None
     words = [""] * FIRST_WORD + list(model.vocabulary.words)
     about = {"densecap_d2_format": str(ONNX_FORMAT), "vocabulary": json.dumps(words)}
@@ -83,11 +95,8 @@ def _convert(model: Captioner, cfg: CfgNode) -> onnx.ModelProto:
     return exported
 
 
-def _trace(graph: CaptionGraph, takes_boxes: bool) -> onnx.ModelProto:
-    inputs = {"image": torch.zeros(*_TRACED_SIZE, 3, dtype=torch.uint8)}
-    axes = {"image": {0: "height", 1: "width"}}
-    if takes_boxes:
-        inputs["given_boxes"], axes["given_boxes"] = torch.zeros(0, 4), {0: "given"}
+def _trace(graph: CaptionGraph) -> onnx.ModelProto:
+    inputs = {"image": torch.zeros(*_TRACED_SIZE, 3, dtype=torch.uint8)} | graph.defaults()
     stream: Any = io.BytesIO()
     # The tracer warns of every size that Python looks at. `_agree` finds those that matter.
     with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.no_grad():
@@ -96,8 +105,8 @@ def _trace(graph: CaptionGraph, takes_boxes: bool) -> onnx.ModelProto:
             tuple(inputs.values()),
             stream,
             input_names=list(inputs),
-            output_names=["boxes", "scores", "tokens"],
-            dynamic_axes=axes,
+            output_names=[name for name in _OUTPUTS if name != "names" or "given_names" in inputs],
+            dynamic_axes={name: _AXES.get(name, {}) for name in inputs},
             opset_version=_OPSET,
             custom_opsets={MARKER_DOMAIN: 1},
             dynamo=False,  # detectron2's parts are written for the tracer.
@@ -115,12 +124,9 @@ def _stop_nms_early(graph: onnx.GraphProto, count: int) -> None:
             graph.initializer.append(numpy_helper.from_array(np.array([count]), node.input[2]))
 
 
-def _declare(graph: onnx.GraphProto, max_words: int) -> None:
-    """State the outputs' shapes, and give `given_boxes` its default."""
-    shapes: list[list[str | int]] = [["regions", 4], ["regions"], ["regions", max_words]]
-    for output, shape in zip(graph.output, shapes, strict=True):
-        kind = output.type.tensor_type.elem_type
+def _declare(graph: onnx.GraphProto, defaults: dict[str, torch.Tensor]) -> None:
+    """State the outputs' shapes, and give the optional inputs their defaults."""
+    for output in graph.output:
+        kind, shape = output.type.tensor_type.elem_type, ["regions", *_OUTPUTS[output.name]]
         output.CopyFrom(helper.make_tensor_value_info(output.name, kind, shape))
-    for optional in graph.input[1:]:
-        empty = np.zeros((0, 4), np.float32)
-        graph.initializer.append(numpy_helper.from_array(empty, optional.name))
+    graph.initializer.extend(numpy_helper.from_array(x.numpy(), k) for k, x in defaults.items())

@@ -1,22 +1,26 @@
 """Joins a captioner's own steps into one function of tensors, which is what the file computes."""
 
+from dataclasses import replace
+
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
-from ....modeling import Captioner, DenseCaptioner, ETDCCaptionHead, ImageCaptioner
-from ....modeling.general import GeneralROIHeads
+from ....modeling import Captioner, CaptionHead, DenseCaptioner, ETDCCaptionHead, ImageCaptioner
+from ....modeling.general import GeneralROIHeads, NamingCaptionHead
+from ....text import PAD
+from ....text.templates import NAME_SLOTS, NO_WORD
 from .operators import ExportableOperators
-from .resampling import resize_pixels
+from .resampling import Size, resize_pixels
 
-Outputs = tuple[Tensor, Tensor, Tensor]
+Outputs = tuple[Tensor, ...]
 
 _MAX_BYTES = 2**31
 
 
 class CaptionGraph(nn.Module):
-    """Maps an RGB image to boxes (R, 4), scores (R,) and tokens (R, L)."""
+    """Maps an RGB image to boxes (R, 4), scores (R,), tokens (R, L) and any names (R, 2)."""
 
     def __init__(self, model: Captioner, cfg: CfgNode) -> None:
         """Hold a model that has no `obstacle`."""
@@ -25,16 +29,21 @@ class CaptionGraph(nn.Module):
         self.short_side, self.long_side = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
         self.channels = [0, 1, 2] if cfg.INPUT.FORMAT == "RGB" else [2, 1, 0]
 
-    def forward(self, image: Tensor, given_boxes: Tensor | None = None) -> Outputs:
-        """Caption an image (height, width, 3) of uint8.
+    def defaults(self) -> dict[str, Tensor]:
+        """Return the inputs that may follow the image, each with its default."""
+        if not isinstance(self.model, DenseCaptioner):
+            return {}
+        inputs = {"given_boxes": torch.zeros(0, 4), "describe": torch.tensor(False)}
+        if isinstance(self.model.roi_heads.caption_head, NamingCaptionHead):
+            inputs["given_names"] = torch.zeros(0, NAME_SLOTS, dtype=torch.long)
+        return inputs
 
-        Args:
-            given_boxes: (R, 4), for a dense captioner. If there are none, it finds its own.
-        """
+    def forward(self, image: Tensor, *options: Tensor) -> Outputs:
+        """Caption an image (height, width, 3) of uint8. The `options` are as in `defaults`."""
         with ExportableOperators():
-            return self._caption(image, given_boxes)
+            return self._caption(image, dict(zip(self.defaults(), options, strict=True)))
 
-    def _caption(self, image: Tensor, given_boxes: Tensor | None) -> Outputs:
+    def _caption(self, image: Tensor, options: dict[str, Tensor]) -> Outputs:
         size = torch.tensor([image.shape[0], image.shape[1]])
         resized = self._resized(size)
         inputs = [{"image": resize_pixels(image, resized[0], resized[1])[self.channels]}]
@@ -44,13 +53,14 @@ class CaptionGraph(nn.Module):
             return limits[None] * torch.tensor([0.0, 0, 1, 1]), log_probability.exp(), tokens
 
         assert isinstance(self.model, DenseCaptioner)
-        assert given_boxes is not None
-        scale = resized[[1, 0, 1, 0]].float() / limits
+        given, scale = options["given_boxes"], resized[[1, 0, 1, 0]].float() / limits
         # What lies far outside shows nothing, and pooling takes time by the box's size.
-        near = given_boxes.maximum(-limits).minimum(2 * limits)
-        boxes, scores, tokens = _caption_regions(self.model, inputs, near * scale)
-        own = (boxes[given_boxes.shape[0] :] / scale).minimum(limits)
-        return torch.cat([given_boxes, own]), scores, tokens
+        near = given.maximum(-limits).minimum(2 * limits)
+        boxes, *rest = _caption_regions(
+            self.model, inputs, near * scale, options["describe"], options.get("given_names")
+        )
+        own = (boxes[given.shape[0] :] / scale).minimum(limits)
+        return torch.cat([given, own]), *rest
 
     def _resized(self, size: Tensor) -> Tensor:
         """Return the height and width that `CaptionMapper` resizes an image of `size` to."""
@@ -65,39 +75,65 @@ class CaptionGraph(nn.Module):
 
 
 def _caption_regions(
-    model: DenseCaptioner, inputs: list[dict[str, Tensor]], given: Tensor
+    model: DenseCaptioner,
+    inputs: list[dict[str, Tensor]],
+    given: Tensor,
+    describe: Tensor,
+    given_names: Tensor | None,
 ) -> Outputs:
     """Do what `DenseCaptioner.inference` does, with tokens in the place of strings.
 
-    One path serves given and detected boxes: where some are given, no proposal is kept.
+    One path serves given and detected boxes: where some are given, no proposal is kept. The whole
+    image is one more region, which comes last, and which no other region reads or is read by.
     """
     heads, head = model.roi_heads, model.roi_heads.caption_head
-    assert isinstance(head, ETDCCaptionHead)
     images, features = model.extract_features(inputs)
     (proposals,), _ = model.proposal_generator(images, features, None)
     detects = torch.as_tensor(given.shape[0]) == 0
     proposals = proposals[: proposals.objectness_logits.shape[0] * detects.long()]
     (detected,) = heads.detect(features, [proposals])
 
-    # ONNX's operators are unreliable on empty tensors, so a spare box stands in for none.
+    # ONNX's operators are unreliable on empty tensors, so the image also stands in for no region.
     count = torch.as_tensor(given.shape[0] + detected.scores.shape[0])
-    rows = count.clamp(min=1)
-    boxes = torch.cat([given, detected.pred_boxes.tensor, torch.zeros(1, 4)])[:rows]
-    scores = torch.cat([given[:, 0], detected.scores, torch.zeros(1)])[:rows]
-    instances = Instances(images.image_sizes[0], pred_boxes=Boxes(boxes))
-    tokens, log_probability = head.search(
-        head.encode(heads.regions_of(features, [instances], None))
-    )
+    wanted = count + describe.long()
+    places = torch.arange(wanted.clamp(min=1))
+    is_whole = places == count
+    size = height, width = images.image_sizes[0]
+    frame = torch.tensor([[0, 0, width, height]]).float()
+    boxes = torch.cat([given, detected.pred_boxes.tensor, frame])[places]
+    scores = torch.cat([given[:, 0], detected.scores, -torch.ones(1)])[places]
+    regions = heads.regions_of(features, [Instances(size, pred_boxes=Boxes(boxes))], None)
+    regions = replace(regions, blocked_pairs=[is_whole ^ is_whole[:, None]])
+    if isinstance(head, NamingCaptionHead):
+        assert given_names is not None
+        slots = _name_slots(given_names, given.shape[0], is_whole)
+        names, tokens, log_probability = head.write(regions, slots)
+        said = [tokens, torch.where(names[:, :1] == PAD, names.flip(1), names)]
+    else:
+        tokens, log_probability = head.generate_tokens(regions)
+        said = [tokens]
+
     probability = log_probability.exp()
-    scores = scores * probability**heads.caption_score_power
+    scores = torch.where(is_whole, scores, scores * probability**heads.caption_score_power)
     if isinstance(heads, GeneralROIHeads):
-        words = head.decoder.embedding.vocabulary.words
-        order, scores = heads.ranking(boxes, scores, tokens, words)
+        order, scores = heads.ranking(boxes, scores, said[-1], model.embedding.vocabulary.words)
     else:
         order = scores.argsort(descending=True, stable=True)
         scores = scores[order]
-    order = torch.where(detects, order, torch.arange(boxes.shape[0]))[:count]
-    return boxes[order], torch.where(detects, scores, probability)[:count], tokens[order]
+    order = torch.where(detects, order, places)[:wanted]
+    scores = torch.where(detects & ~is_whole, scores, probability)[:wanted]
+    return boxes[order], scores, *(part[order] for part in said)
+
+
+def _name_slots(names: Tensor, count: Size, is_whole: Tensor) -> Tensor:
+    """Return what `NamingCaptionHead.write` takes, of the names of `count` given boxes, if any."""
+    rows = is_whole.shape[0]
+    free = rows - count * (torch.as_tensor(names.shape[0]) > 0).long()
+    # This fails, as it should, if there are names, but not one for each box.
+    names = torch.cat([names, names.new_full((free, NAME_SLOTS), PAD)]).view(rows, NAME_SLOTS)
+    slots = torch.where(names[:, 1:] == PAD, names, names.flip(1))
+    is_taken = (slots[:, :1] != PAD) | is_whole[:, None]
+    return torch.where(is_taken & (slots == PAD), NO_WORD, slots)
 
 
 def obstacle(model: Captioner) -> str | None:
@@ -109,9 +145,12 @@ def obstacle(model: Captioner) -> str | None:
     if not isinstance(model, DenseCaptioner):
         return f"{type(model).__name__} is neither a DenseCaptioner nor an ImageCaptioner."
     head = model.roi_heads.caption_head
-    if not isinstance(head, ETDCCaptionHead):
-        return f"Its {type(head).__name__} writes strings. Only an ETDCCaptionHead gives tokens."
-    if head.beam_size != 1:
+    if type(head).generate_tokens is CaptionHead.generate_tokens or head.vocabulary is None:
+        return (
+            f"Its {type(head).__name__} writes strings, and the file needs tokens. Give it a "
+            "WordEmbedding, and `generate_tokens` in the place of `generate`."
+        )
+    if isinstance(head, ETDCCaptionHead) and head.beam_size != 1:
         return (
             "Regions are captioned by greedy search there. Set TEST.BEAM_SIZE to 1 in its config."
         )
