@@ -23,6 +23,8 @@ dependencies:
   - setuptools 81.*
   - pytest 9.1.*
   - hypothesis 6.*
+  - httpx 0.28.*
+  - psutil 7.*
   - ruff 0.16.*
   - mypy 1.20.*
   - pip:

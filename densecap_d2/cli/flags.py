@@ -19,6 +19,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text} is not a port, from 0 to 65535")
+    return int(text)
+
+
 def _number(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text} is not a number from 0 up")
@@ -106,6 +112,16 @@ def _search(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the picture of the crops; default: in the cache",
     )
+    add("--index", type=Path, metavar="DIR", help="the index's folder; default: in the cache")
+
+
+def _serve(parser: argparse.ArgumentParser) -> None:
+    """Describe photographs and search an album over HTTP, and in a page."""
+    add = parser.add_argument
+    add("photos", nargs="*", metavar="PHOTOS", help="the album: images, or folders of them")
+    add("--port", type=_port, default=8000, metavar="N", help="default: 8000; 0: any free one")
+    add("--host", default="127.0.0.1", help="any but a loopback address needs DENSECAP_TOKEN")
+    add_model_arguments(parser)
     add("--index", type=Path, metavar="DIR", help="the index's folder; default: in the cache")
 
 
@@ -259,6 +275,7 @@ def build_parser() -> argparse.ArgumentParser:
         _predict,
         _describe,
         _search,
+        _serve,
         _explain,
         _finetune,
         _train,

@@ -167,6 +167,8 @@ def _decode(path: StrPath | bytes, read: Callable[[Image.Image], Read]) -> Read:
         if file.peek().startswith(_JPEG_XL_STARTS):
             raise ValueError("JPEG XL is not supported; save it as JPEG or PNG")
         with Image.open(file) as image:
+            if image.format == "EPS":  # Pillow would have Ghostscript run it, whatever its name.
+                raise ValueError("PostScript is a program; save it as JPEG or PNG")
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return read(image)

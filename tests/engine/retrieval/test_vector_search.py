@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from densecap_d2 import DenseCapError
 from densecap_d2.engine.retrieval import vector_search
+from densecap_d2.engine.retrieval.index_folder import explain_new_model
 from densecap_d2.engine.retrieval.records import Entry, ImageKey
 from densecap_d2.engine.retrieval.vector_search import VectorSearch, VectorSpace
 
@@ -136,3 +137,17 @@ def test_a_stored_shard_answers(folder, tmp_path):
         ("near", [9, 9, 4, 2]),
         ("far", [0, 0, 5, 5]),
     ]
+
+
+def test_a_released_shard_of_other_weights_is_kept_and_explains_the_new_indexing(tmp_path, caplog):
+    old, new = tmp_path / ("0" * 32), tmp_path / ("1" * 32)
+    old.mkdir()
+    shard = old / f"{'a' * 32}.safetensors"
+    shutil.copy(ROOT / "tests" / "fixtures" / "format2" / "vector_shard.safetensors", shard)
+    held, other = ImageKey("/photos/café.jpg", (1, 2, 3)), ImageKey("/photos/new.jpg", (1, 2, 3))
+    explain_new_model(new, [other])
+    assert not caplog.text
+    explain_new_model(new, [held, other])
+    assert "1 image(s) were indexed by an earlier version of this model" in caplog.text
+    assert str(old) in caplog.text
+    assert open_index(old).has(held)
