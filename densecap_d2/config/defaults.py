@@ -187,6 +187,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.CAUTION.MIN_DETAILS = 0.1
     cfg.TEST.CAUTION.BREVITY = 0.3  # That product includes the chance of going on, to this power.
     cfg.TEST.CAUTION.MIN_ENDING = 0.1  # It is then cut back to where an end was this likely.
+    # Words such as "patch" or "edge" are not taken for names, unless they are listed here.
+    cfg.TEST.EXTRA_NAMES = []
     cfg.TEST.KEYWORD_SCORE = 0.3  # The name of a region with this score is a keyword.
     # A given small box in a large image is captioned from a window, which has this share of the
     # box's long side all round. 0: every box is captioned from the whole image.

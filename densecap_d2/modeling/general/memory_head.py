@@ -1,7 +1,7 @@
 """Adds the phrase memory to ETDC's caption head."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -16,6 +16,9 @@ from ..etdc.decoder import EncodedRegions
 from .evidence import GuidedDecoding, GuidedRegions, log_confidence, word_evidence
 from .phrase_memory import MEMORY_TOKENS, PhraseMemory
 from .region_embedder import siglip_width
+
+# Where the teacher gives replaced words this probability, its next word is not distilled.
+_MAX_REPLACED = 0.2
 
 
 @CAPTION_HEAD_REGISTRY.register()
@@ -62,6 +65,35 @@ class MemoryCaptionHead(ETDCCaptionHead):
             loss = loss + self._rehearsal_loss(len(regions.boxes) * self.phrases_per_image, visual)
         return {"loss_caption": loss}
 
+    def rehearsed_distillation_loss(
+        self, teacher: Self, regions: Regions, replaced: Sequence[str], count: int
+    ) -> Tensor:
+        """Return the mean KL divergence from a teacher over `count` stored phrases, each summed.
+
+        A user's photographs of dogs show no cat, so only the phrases can keep cats from taking the
+        dogs' new name. They borrow the visual tokens of the `supervised` regions.
+
+        Args:
+            replaced: the words that may lose their place. Phrases like them are drawn most often.
+        """
+        ids = teacher.decoder.embedding.vocabulary.known_ids(" ".join(replaced))
+        drawn = self.memory.draw(count, near=ids)
+        imitated = self.memory.imitate_regions(drawn)
+        captions = [*map(self._stored_caption, self.memory.words[drawn].tolist())]
+        assert regions.supervised is not None, "It is for fine-tuning."
+        lenders = regions.supervised.float().multinomial(count, replacement=True)
+
+        def log_probabilities(head: Self) -> Tensor:
+            remembered = head.memory.tokens(*imitated, head.decoder.embedding.weight)
+            encoded = head._encode_alone(remembered, head.merge(regions)[0][lenders, :2])
+            return head._next_word_logits(encoded, captions)[0].float().log_softmax(1)
+
+        with torch.no_grad():
+            wanted = log_probabilities(teacher).exp()
+        known = log_probabilities(self)[:, : wanted.shape[1]]
+        divergences = F.kl_div(known, wanted, reduction="none").sum(1)
+        return divergences[wanted[:, ids].sum(1) < _MAX_REPLACED].sum() / count
+
     def embed(self, regions: Regions) -> Tensor:
         """Return the regions' vectors (N, F), which search compares with a phrase's."""
         assert regions.vectors is not None, "The phrase memory needs a RegionEmbedder."
@@ -97,9 +129,12 @@ class MemoryCaptionHead(ETDCCaptionHead):
         recognise these examples, and would not apply their words to photographs.
         """
         ids, tokens = self.memory.rehearse(count, self.decoder.embedding.weight)
-        tokens = torch.cat([tokens, visual[torch.randint(len(visual), (count,))]], dim=1)
-        encoded = self._encode_tokens(tokens, None, list(tokens.new_zeros(count, 1, 4)))
+        encoded = self._encode_alone(tokens, visual[torch.randint(len(visual), (count,))])
         return self._cross_entropy(encoded, [*map(self._stored_caption, ids.tolist())])
+
+    def _encode_alone(self, remembered: Tensor, visual: Tensor) -> EncodedRegions:
+        tokens = torch.cat([remembered, visual], dim=1)
+        return self._encode_tokens(tokens, None, list(tokens.new_zeros(len(tokens), 1, 4)))
 
     def _stored_caption(self, ids: list[int]) -> str:
         return self.decoder.embedding.vocabulary.decode(ids)

@@ -36,17 +36,21 @@ class NamingCaptionHead(MemoryCaptionHead):
     """
 
     @configurable
-    def __init__(self, *, caution: Caution, **memory: Any) -> None:
+    def __init__(self, *, caution: Caution, extra_names: Iterable[str] = (), **memory: Any) -> None:
         """Build the head. `from_config` names the config key behind each argument."""
         super().__init__(**memory)
         if self.beam_size != 1:
             raise InputError("A model with names has no beam search. Set TEST.BEAM_SIZE to 1.")
         self.caution = caution
+        self.extra_names = frozenset(extra_names)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, shapes: Sequence[ShapeSpec]) -> dict[str, Any]:
         caution = Caution(**{key.lower(): value for key, value in cfg.TEST.CAUTION.items()})
-        return super().from_config(cfg, shapes) | {"caution": caution}
+        return super().from_config(cfg, shapes) | {
+            "caution": caution,
+            "extra_names": cfg.TEST.EXTRA_NAMES,
+        }
 
     def add_words(self, words: Iterable[str]) -> None:
         super().add_words([*RESERVED_WORDS, *words])
@@ -70,7 +74,7 @@ class NamingCaptionHead(MemoryCaptionHead):
             given: (N, 2), the `name_ids` that a region must have, or `PAD` where it is free.
         """
         encoded, embedding = self.encode(regions), self.decoder.embedding
-        kinds = word_kinds(embedding.vocabulary.words, embedding.weight.device)
+        kinds = word_kinds(embedding.vocabulary.words, embedding.weight.device, self.extra_names)
         if given is None:
             given = kinds.stem.new_full((encoded.count, NAME_SLOTS), PAD)
         evidence = encoded.evidence if isinstance(encoded, GuidedRegions) else 0.0

@@ -29,6 +29,7 @@ _OPENING_WORDS = 3  # These nearly always hold the phrase's subject.
 _MAX_DISTRACTION = 0.7
 _NOISE = 1.0
 _GAP_NOISE = 1.5  # A region lies much farther from its phrase than a similar phrase does.
+_NEARNESS_POWER = 3  # About half of the draws near a word are from the nearest tenth.
 _REGIONS_AT_ONCE = 512
 
 
@@ -121,7 +122,7 @@ class PhraseMemory(nn.Module):
         """Return the tokens (N, 3, D) of regions' vectors (N, F), given the embedding (V, D)."""
         centred = (vectors - self.mean_region) @ self.basis
         similarities = self._similarities(self.project_regions(vectors))
-        return self._tokens(centred, similarities, word_vectors)
+        return self.tokens(centred, similarities, word_vectors)
 
     def project_regions(self, vectors: Tensor) -> Tensor:
         """Return regions' vectors (N, F) along the memory's axes, as (N, K)."""
@@ -138,28 +139,41 @@ class PhraseMemory(nn.Module):
         return torch.cat([self._similarities(part).topk(count).values.mean(1) for part in parts])
 
     def rehearse(self, count: int, word_vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """Draw phrases, and return their ids (count, L) and tokens as of regions (count, 3, D).
+        """Draw phrases, and return their ids (count, L) and tokens as of regions (count, 3, D)."""
+        drawn = self.draw(count)
+        return self.words[drawn], self.tokens(*self.imitate_regions(drawn), word_vectors)
+
+    def draw(self, count: int, near: Sequence[int] = ()) -> Tensor:
+        """Return random rows (count,). Those that resemble a word of `near` are likelier."""
+        device, stored = self.keys.device, len(self)
+        if not (near := [token for token in near if token < len(self.directions)]):
+            return torch.randint(stored, (count,), device=device)
+        order = F.linear(self.directions[near], self.keys[:stored]).argsort(1, descending=True)
+        ranks = (stored * torch.rand(count, device=device) ** _NEARNESS_POWER).long()
+        return order[torch.randint(len(near), (count,), device=device), ranks]
+
+    def imitate_regions(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the first two arguments of `tokens`, as if regions showed the phrases of `rows`.
 
         A region's vector also holds its surroundings, so another phrase and noise are mixed in.
         The phrase is not among its own neighbours, or the decoder would learn to copy one out.
         """
-        drawn, other = torch.randint(len(self), (2, count), device=self.keys.device)
-        own, distraction = (
-            self.keys[drawn],
-            _MAX_DISTRACTION * torch.rand_like(self.keys[other, :1]),
-        )
-        queries = own + distraction * self.keys[other] + _NOISE * own.std() * torch.randn_like(own)
-        similarities = self._similarities(queries).scatter(1, drawn[:, None], -float("inf"))
-        blurred = queries + _GAP_NOISE * own.std() * torch.randn_like(own)
-        return self.words[drawn], self._tokens(blurred, similarities, word_vectors)
+        own, other = self.keys[rows], self.keys[self.draw(len(rows))]
+        distraction = _MAX_DISTRACTION * torch.rand_like(other[:, :1])
+        queries = own + distraction * other + _NOISE * own.std() * torch.randn_like(own)
+        similarities = self._similarities(queries).scatter(1, rows[:, None], -float("inf"))
+        return queries + _GAP_NOISE * own.std() * torch.randn_like(own), similarities
 
     def _similarities(self, queries: Tensor) -> Tensor:
         with torch.no_grad():
             similarities = F.linear(queries, self.keys).float()
             return similarities.masked_fill_(self.words[:, 0] == PAD, -float("inf"))
 
-    def _tokens(self, centred: Tensor, similarities: Tensor, word_vectors: Tensor) -> Tensor:
-        """Use only direction and rank, which mean the same for a region and for a phrase."""
+    def tokens(self, centred: Tensor, similarities: Tensor, word_vectors: Tensor) -> Tensor:
+        """Return the tokens (N, 3, D) of vectors (N, K), given their similarities to the keys.
+
+        Only direction and rank are used, which mean the same for a region and for a phrase.
+        """
         nearest, rows = similarities.topk(min(_NEIGHBOURS, similarities.shape[1]))
         weights = (-torch.arange(rows.shape[1], device=rows.device) / _RANK_SCALE).exp()
         ids = self.words[rows].long()

@@ -36,7 +36,9 @@ class WordKinds(NamedTuple):
 
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
-def word_kinds(words: tuple[str, ...], device: torch.device) -> WordKinds:
+def word_kinds(
+    words: tuple[str, ...], device: torch.device, extra_names: frozenset[str] = frozenset()
+) -> WordKinds:
     """Return the tables of a vocabulary that begins with `RESERVED_WORDS`."""
 
     def table(has: Callable[[str], bool]) -> Tensor:
@@ -55,7 +57,7 @@ def word_kinds(words: tuple[str, ...], device: torch.device) -> WordKinds:
         skin_colour=table(names.SKIN_COLOURS.__contains__),
         human=table(names.HUMAN.__contains__),
         person=table(names.PERSONS.__contains__),
-        may_name=table(names.may_name),
+        may_name=table(lambda word: names.may_name(word) or word in extra_names),
         may_end=table(names.may_end),
         takes_an=table(names.takes_an),
     )

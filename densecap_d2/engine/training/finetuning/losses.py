@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ....modeling import DenseCaptioner
+from ....modeling.general import MemoryCaptionHead
 from ....storage.weights_file import digest_tensors
 from ....structures import Captions
 from ....text import tokenize
@@ -22,6 +23,8 @@ from .new_names import name_of
 
 _DISTILLATION_WEIGHT = 16.0
 _UNLABELLED_PER_IMAGE = 16
+_REHEARSAL_WEIGHT = 4.0
+_REHEARSED_PER_IMAGE = 8
 _ALONE_CHANCE = 0.3  # The chance that a region reads no neighbour, like a box that is given alone.
 _JITTER = 0.1
 _MIN_SCORE_AS_TRUE_BOX = 0.1
@@ -35,18 +38,22 @@ class LearningWithoutForgetting(nn.Module):
     """Stands in for a model in training, and adds distillation from a teacher to its losses.
 
     The labels teach their captions. The teacher's other regions count as true boxes, and their
-    captions are distilled (Li and Hoiem 2016).
+    captions are distilled (Li and Hoiem 2016). So are the phrases of a phrase memory, which
+    cover the things and the sentences that the user's photographs lack.
 
     Both kinds of region are captioned in one group, as at inference. In separate groups the model
     would learn to choose between the old and the new word by the neighbours that TCM reads.
 
     Args:
         teacher: the model as it was. The backbone must not learn, since the two share its maps.
+        replaced: the teacher's names that the labels correct.
     """
 
-    def __init__(self, model: DenseCaptioner, teacher: DenseCaptioner) -> None:
+    def __init__(
+        self, model: DenseCaptioner, teacher: DenseCaptioner, replaced: Sequence[str] = ()
+    ) -> None:
         super().__init__()
-        self.model, self.teacher = model, teacher
+        self.model, self.teacher, self.replaced = model, teacher, replaced
         self._targets: dict[str, Instances] = {}
 
     def forward(self, batch: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
@@ -75,14 +82,19 @@ class LearningWithoutForgetting(nn.Module):
             blocked_pairs=[_blocked_pairs(x.gt_boxes, heads.nms_threshold) for x in groups],
         )
         captions = [caption for group in groups for caption in group.gt_captions]
-        losses = {}
+        head, earlier, losses = heads.caption_head, self.teacher.roi_heads.caption_head, {}
         if (labelled := torch.cat([group.is_labelled for group in groups])).any():
             of_labels = replace(regions, supervised=labelled.to(device))
-            losses |= heads.caption_head.loss(of_labels, captions)
+            losses |= head.loss(of_labels, captions)
+            if isinstance(head, MemoryCaptionHead) and isinstance(earlier, MemoryCaptionHead):
+                count = _REHEARSED_PER_IMAGE * len(batch)
+                distance = head.rehearsed_distillation_loss(
+                    earlier, of_labels, self.replaced, count
+                )
+                losses["loss_rehearsal"] = _REHEARSAL_WEIGHT * distance
         if (distilled := torch.cat([group.is_distilled for group in groups])).any():
             of_teacher = replace(regions, supervised=distilled.to(device))
-            earlier = self.teacher.roi_heads.caption_head
-            distance = heads.caption_head.distillation_loss(earlier, of_teacher, captions)
+            distance = head.distillation_loss(earlier, of_teacher, captions)
             losses["loss_distillation"] = _DISTILLATION_WEIGHT * distance
         return losses
 

@@ -77,6 +77,12 @@ def finetune(
         before = score(earlier)
         trainer.train()
         after = score(load_dense_captioner(best, cached=tuned.MODEL.TRUNK.CACHE))
+        if cfg.MODEL.NAMES and cfg.TEST.EVIDENCE_WEIGHT:
+            # Evidence has no say in a name, so it comes back unless it costs the labels' words.
+            guided = best.clone()
+            guided.TEST.EVIDENCE_WEIGHT = cfg.TEST.EVIDENCE_WEIGHT
+            scores = score(load_dense_captioner(guided, cached=tuned.MODEL.TRUNK.CACHE))
+            best, after = (guided, scores) if scores.words >= after.words else (best, after)
     sources = [Source(record["file_name"], record["image_id"]) for record in split.held_out]
     caption_files(best, sources, report, truth=load_dataset(str(run.held_out)))
     export_model(best, output, small=True)  # It comes last, as the sign of a finished run.

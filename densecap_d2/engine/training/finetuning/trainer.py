@@ -16,11 +16,13 @@ from ....data import CaptionMapper, Records
 from ....data.datasets.usable import usable_phrases
 from ....errors import InputError
 from ....modeling import Captioner, DenseCaptioner, WordEmbedding
+from ....text import tokenize
+from ....text.names import may_name
 from ..solver import build_optimizer
 from ..trainer import CaptionTrainer
 from .folders import RESUME_CURE, RunFolder
 from .losses import LearningWithoutForgetting
-from .new_names import initialise_new_names
+from .new_names import find_old_names, initialise_new_names, name_of, replaced_names
 from .scores import Scores
 from .split import MAX_WORDS, Split
 
@@ -40,9 +42,9 @@ def training_config(
 ) -> CfgNode:
     """Return the model's config with a schedule and a vocabulary that suit the labels."""
     cfg, training = cfg.clone(), split.training
-    lengths = [
-        len(words) for record in training for words in usable_phrases(record, MAX_WORDS).words
-    ]
+    phrases = [text for record in training for text in usable_phrases(record, MAX_WORDS).phrases]
+    lengths = [len(tokenize(text)) for text in phrases]
+    unusual_names = {name for name in map(name_of, phrases) if not may_name(name)}
     # Few images need many passes, and many images few.
     steps = steps or round(min(max(35 * math.sqrt(len(training)), 120), 5000))
     settings = {
@@ -75,6 +77,7 @@ def training_config(
         "SOLVER.PLATEAU.STOP_AFTER": _PATIENCE,
         "TEST.EVAL_PERIOD": math.ceil(steps / _PERIODS),
         "TEST.EVIDENCE_WEIGHT": 0.0,  # SigLIP's idea of a word must not overrule the labels.
+        "TEST.EXTRA_NAMES": sorted(unusual_names.union(cfg.TEST.EXTRA_NAMES)),
         "TEST.LOSS_IMAGES": 0,
         "TEST.VOCABULARY_FROM": (),
     }
@@ -97,11 +100,9 @@ class FineTuner(CaptionTrainer):
     ) -> None:
         super().__init__(cfg)
         self._student, self._earlier = cast(DenseCaptioner, self.model), earlier
-        self._training, self._score = training, score
+        self._training, self._score, self._forget = training, score, forget
         for embedding, before in self._embeddings():
             embedding.weight.register_hook(partial(_for_new_rows, len(before.vocabulary)))
-        if not forget:
-            self.model = cast(Any, LearningWithoutForgetting(self._student, earlier))
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Load the weights, and refuse a run that began with another --model or --forget."""
@@ -119,10 +120,16 @@ class FineTuner(CaptionTrainer):
                 )
 
     def before_train(self) -> None:
-        """Give the new names their first vectors, now that the vocabulary has them."""
+        """Compare the labels' names with the old ones, now that the vocabulary has both."""
+        mapper = CaptionMapper(self.cfg, is_train=False)
+        old_names = find_old_names(self._earlier, mapper, self._training)
         if self.start_iter == 0:
-            mapper = CaptionMapper(self.cfg, is_train=False)
-            initialise_new_names(self._student, self._earlier, mapper, self._training)
+            initialise_new_names(self._student, self._earlier, old_names)
+        if not self._forget:
+            replaced = replaced_names(old_names)
+            self.model = cast(
+                Any, LearningWithoutForgetting(self._student, self._earlier, replaced)
+            )
         super().before_train()
 
     def _embeddings(self) -> list[tuple[WordEmbedding, WordEmbedding]]:
