@@ -4,8 +4,16 @@ from .context import CrissCrossAttention, DilatedContext
 from .deformable import DeformableConv
 from .kernels import tune_for_cpu
 from .loops import map_chunks, while_loop
-from .maps import ChannelNorm, ConvBlock, ImageSizes, inside_images, mean_inside
-from .regions import pool_regions, soft_nms
+from .maps import ChannelNorm, ConvBlock, ImageSizes, Maps, blocks_of, inside_images, mean_inside
+from .regions import (
+    best_boxes,
+    image_indices,
+    image_limits,
+    padded,
+    pool_regions,
+    shared_areas,
+    soft_nms,
+)
 from .transformer import (
     AddAndNorm,
     FeedForward,
@@ -25,12 +33,19 @@ __all__ = [
     "FeedForward",
     "ImageSizes",
     "KeyValueCache",
+    "Maps",
     "MultiHeadAttention",
+    "best_boxes",
+    "blocks_of",
+    "image_indices",
+    "image_limits",
     "inside_images",
     "map_chunks",
     "masked_softmax",
     "mean_inside",
+    "padded",
     "pool_regions",
+    "shared_areas",
     "sine_positions",
     "soft_nms",
     "tune_for_cpu",

@@ -1,11 +1,24 @@
-"""Handles the feature maps of images that were padded to one size."""
+"""Handles the feature maps of images of several sizes, which are padded or kept in blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 ImageSizes = Sequence[tuple[int, int]]
+# A batch's maps are one (B, channels, height, width), or one such block for each shape of image.
+Maps = Tensor | Sequence[Tensor]
+
+
+def blocks_of(maps: Maps) -> Iterator[tuple[Tensor, slice]]:
+    """Yield each block of maps, with the range of the batch's images that it holds."""
+    if isinstance(maps, Tensor):
+        yield maps, slice(None)
+        return
+    start = 0
+    for block in maps:
+        yield block, slice(start, start + len(block))
+        start += len(block)
 
 
 def inside_images(maps: Tensor, stride: int, image_sizes: ImageSizes | None) -> Tensor:

@@ -1,36 +1,61 @@
-"""Provides the operations on boxes: RoIAlign and Soft-NMS."""
+"""Provides the operations on boxes: RoIAlign, NMS and Soft-NMS."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from detectron2.structures import Boxes, pairwise_iou
+from detectron2.layers import batched_nms, cat, nms
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import roi_align
 
 from .loops import map_chunks, while_loop
+from .maps import ImageSizes, Maps, blocks_of
 
 _BOXES_AT_ONCE = 32  # keeps the half-pooled maps in the processor's cache
+_NARROW_MAP = 24  # With no more columns than these, skipping some saves less than it costs.
 
 
-def pool_regions(maps: Tensor, boxes: Sequence[Tensor], *, size: int, stride: int) -> Tensor:
+def image_indices(boxes: Sequence[Tensor]) -> Tensor:
+    """Return the index (N,) of each box's image, for boxes that are given as (R, 4) for each."""
+    if len(boxes) == 1:  # An exported model does not know R.
+        return torch.zeros_like(boxes[0][:, 0], dtype=torch.long)
+    return torch.repeat_interleave(torch.tensor([len(x) for x in boxes])).to(boxes[0].device)
+
+
+def padded(by_image: Sequence[Tensor], value: float = 0) -> Tensor:
+    """Return each image's rows (R, ...) as one tensor (B, most R, ...)."""
+    return by_image[0][None] if len(by_image) == 1 else pad_sequence(list(by_image), True, value)
+
+
+def image_limits(boxes: Sequence[Tensor], image_sizes: ImageSizes) -> Tensor:
+    """Return the width, height, width and height (N, 4) of each box's image."""
+    limits = boxes[0].new_tensor([[width, height, width, height] for height, width in image_sizes])
+    return limits[image_indices(boxes)]
+
+
+def pool_regions(maps: Maps, boxes: Sequence[Tensor], *, size: int, stride: int) -> Tensor:
     """Pool each box as detectron2's "ROIAlignV2" does with an adaptive sampling ratio.
 
     This is RoIAlign (He et al. 2017). On a CPU it is computed by matrix products, which
     skip more of the map if the boxes are in order from left to right.
 
     Args:
-        maps: (B, channels, height, width)
         boxes: for each image (R, 4), as corners in the image's pixels.
 
     Returns:
         (all boxes, size, size, channels)
     """
+    blocks = (_pool_block(block, boxes[images], size, stride) for block, images in blocks_of(maps))
+    pooled: Tensor = cat([part for parts in blocks for part in parts])
+    return pooled
+
+
+def _pool_block(maps: Tensor, boxes: Sequence[Tensor], size: int, stride: int) -> list[Tensor]:
     if maps.device.type != "cpu":
-        pooled = roi_align(maps, list(boxes), size, 1 / stride, aligned=True)
-        return pooled.permute(0, 2, 3, 1)
+        return [roi_align(maps, list(boxes), size, 1 / stride, aligned=True).permute(0, 2, 3, 1)]
 
     # torchvision's CPU kernel takes one thread and one channel at a time. Bilinear sampling and
     # averaging are both separable, so pooling is one product along the rows and one along columns.
@@ -39,19 +64,20 @@ def pool_regions(maps: Tensor, boxes: Sequence[Tensor], *, size: int, stride: in
     counts = [per_image.shape[0] for per_image in boxes]
     rows = _bin_weights(corners[:, 1], corners[:, 3], size, height).to(maps).split(counts)
     columns = _bin_weights(corners[:, 0], corners[:, 2], size, width).to(maps).split(counts)
-    parts = [
+    return [
         map_chunks(partial(_pool, image.contiguous()), (by_row, by_column), _BOXES_AT_ONCE)
         for image, by_row, by_column in zip(maps.permute(0, 2, 3, 1), rows, columns, strict=True)
     ]
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
 def _pool(image: Tensor, down: Tensor, across: Tensor) -> Tensor:
     """Pool a map (height, width, channels) by the bins' weights along its two axes."""
-    used = (across.sum((0, 1)) > 0).int()
-    first, stop = used.argmax(0), used.shape[0] - used.flip(0).argmax(0)
-    half_pooled = down @ image[:, first:stop].flatten(1)
-    return across[:, None, :, first:stop] @ half_pooled.unflatten(2, (-1, int(image.shape[2])))
+    if not (isinstance(image.shape[1], int) and image.shape[1] <= _NARROW_MAP):
+        used = (across.sum((0, 1)) > 0).int()
+        first, stop = used.argmax(0), used.shape[0] - used.flip(0).argmax(0)
+        image, across = image[:, first:stop], across[:, :, first:stop]
+    half_pooled = down @ image.flatten(1)
+    return across[:, None] @ half_pooled.unflatten(2, (-1, int(image.shape[2])))
 
 
 def _bin_weights(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
@@ -70,30 +96,61 @@ def _bin_weights(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
     return weights.scatter_add(2, (low + 1).clamp(max=cells - 1), share * (place - low))
 
 
+def best_boxes(
+    boxes: Tensor,
+    scores: Tensor,
+    usable: Tensor,
+    *,
+    threshold: float,
+    count: int,
+    levels: Tensor | None = None,
+) -> Tensor:
+    """Return the indices of up to `count` of the `usable` boxes that survive NMS, the best first.
+
+    Args:
+        levels: (R,). If they are given, a box suppresses only those of its own level.
+    """
+    rows = usable.nonzero()[:, 0]
+    if levels is None:
+        return rows[nms(boxes[rows], scores[rows], threshold)[:count]]
+    return rows[batched_nms(boxes[rows], scores[rows], levels[rows], threshold)[:count]]
+
+
+def shared_areas(first: Tensor, second: Tensor) -> Tensor:
+    """Return the area (...) that boxes (..., 4) have in common. The two are broadcast."""
+    low, high = first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:])
+    sides = (high - low).clamp(min=0)
+    return sides[..., 0] * sides[..., 1]
+
+
 def soft_nms(
     boxes: Tensor, scores: Tensor, *, sigma: float, threshold: float, count: int
 ) -> tuple[Tensor, Tensor]:
-    """Take the best box, scale the other scores by exp(-IoU^2 / sigma), and repeat.
+    """Take each image's best box, scale its other scores by exp(-IoU^2 / sigma), and repeat.
 
     This is Gaussian Soft-NMS (Bodla et al. 2017).
 
     Args:
-        boxes, scores: (R, 4) and (R,), positive.
+        boxes, scores: (B, R, 4) and (B, R). A box with a score of 0 is never taken.
         threshold: a box that overlaps a taken one by more is dropped, as in plain NMS.
 
     Returns:
-        the indices of up to `count` boxes, and their falling scores.
+        the indices (B, K) of up to `count` boxes, and their falling scores. Where an image has
+        fewer than K, the last scores are 0.
     """
     # One more box, which is never taken, leaves something to compare where there are none.
     boxes, scores = F.pad(boxes, (0, 0, 0, 1)), F.pad(scores, (0, 1))
-    overlaps = pairwise_iou(Boxes(boxes), Boxes(boxes))
-    others = ~torch.eye(scores.shape[0], dtype=torch.bool, device=scores.device)
-    decays = (-overlaps.square() / sigma).exp() * ((overlaps <= threshold) & others)
+    areas = shared_areas(boxes, boxes)
 
     def take_best(scores: Tensor, taken: Tensor, lowered: Tensor) -> tuple[Tensor, ...]:
-        score, best = scores.max(0, keepdim=True)
-        return scores * decays[best][0], torch.cat([taken, best]), torch.cat([lowered, score])
+        score, best = scores.max(1, keepdim=True)
+        shared = shared_areas(boxes, boxes.gather(1, best[:, :, None].expand(-1, -1, 4)))
+        overlaps = torch.where(shared > 0, shared / (areas.gather(1, best) + areas - shared), 0.0)
+        decays = ((-overlaps.square() / sigma).exp() * (overlaps <= threshold)).scatter(
+            1, best, 0.0
+        )
+        return scores * decays, torch.cat([taken, best], 1), torch.cat([lowered, score], 1)
 
-    start = scores, scores[:0].long(), scores[:0]
+    start = scores, scores[:, :0].long(), scores[:, :0]
     _, taken, lowered = while_loop(lambda scores, *_: scores.max() > 0, take_best, start, count)
-    return taken[lowered > 0], lowered[lowered > 0]
+    return taken, lowered

@@ -11,7 +11,7 @@ from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
 from ..errors import IMPORT_CURE, InputError
-from ..layers import ImageSizes
+from ..layers import ImageSizes, Maps
 from ..structures import ObjectContext
 from ..text import Vocabulary
 from .word_embedding import WordEmbedding
@@ -26,6 +26,7 @@ class Regions:
 
     Attributes:
         maps: one (B, channels, height, width) for each of `MODEL.ROI_HEADS.IN_FEATURES`.
+            A head that `reads_blocks` may get a list of these, one for each shape of image.
         boxes: for each image (R, 4), as corners in the pixels of the model's input.
         objects: each image's detected objects, if the head `reads_objects`.
         vectors: (N, F), the regions in a text tower's space, if the model has a `RegionEmbedder`.
@@ -35,7 +36,7 @@ class Regions:
             The others are there only as their neighbours. None: all count.
     """
 
-    maps: Sequence[Tensor]
+    maps: Sequence[Maps]
     boxes: Sequence[Tensor]
     image_sizes: ImageSizes
     objects: Sequence[ObjectContext] | None = None
@@ -70,6 +71,7 @@ class CaptionHead(nn.Module):
     """
 
     reads_objects = False
+    reads_blocks = False  # If true, images of several shapes are captioned in one call.
 
     def loss(self, regions: Regions, captions: Sequence[str]) -> dict[str, Tensor]:
         """Return the losses for one true caption of each region. There is at least one region."""

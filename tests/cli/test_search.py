@@ -31,7 +31,7 @@ def test_a_phrases_likelihood_equals_teacher_forcing_it_in_one_regions_place(opt
     model = tiny_model(options | {"TEST.DETECTIONS_PER_IMAGE": 3, "MODEL.ETDC.LAYERS": 1})
     images = [random_input() | {"objects": random_objects(["star"] * n)} for n in (2, 0)]
     head, phrase = model.roi_heads.caption_head, model.embedding.vocabulary.encode("a red ring")
-    indexed, expected = [model.index(image) for image in images], []
+    indexed, expected = model.index(images), []
     for image, regions in zip(images, indexed, strict=True):
         maps = model.extract_features([image])[1]["fused"]
         encoded = head.encode(Regions([maps], [regions.boxes], [(64, 64)], [image["objects"]]))

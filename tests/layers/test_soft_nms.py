@@ -21,14 +21,21 @@ def test_it_equals_the_papers_loop(boxes, count):
             for other, score in left.items()
             if overlaps[best, other] <= 0.5
         }
-    taken, lowered = soft_nms(corners, scores, sigma=0.4, threshold=0.5, count=count)
+    taken, lowered = soft_nms(
+        torch.stack([random_boxes(boxes), corners]),
+        torch.stack([scores.flip(0), scores]),
+        sigma=0.4,
+        threshold=0.5,
+        count=count,
+    )
+    taken, lowered = taken[1][lowered[1] > 0], lowered[1][lowered[1] > 0]
     assert taken.tolist() == list(expected)
     assert lowered.tolist() == pytest.approx(list(expected.values()), rel=1e-4)
 
 
 def test_without_decay_it_is_plain_nms():
     corners, scores = random_boxes(40), torch.rand(40)
-    taken, _ = soft_nms(corners, scores, sigma=math.inf, threshold=0.3, count=40)
+    (taken,), _ = soft_nms(corners[None], scores[None], sigma=math.inf, threshold=0.3, count=40)
     assert taken.equal(nms(corners, scores, 0.3))
 
 

@@ -205,7 +205,7 @@ def test_each_pass_at_inference_refines_the_boxes_of_the_last(passes, left):
     stage.predictor.weight.data.zero_()
     stage.predictor.bias.data = torch.tensor([0, stage.transform.weights[0] / 4, 0, 0, 0])
     start = [torch.tensor([[0.0, 0, 16, 16]])]
-    _, (boxes,) = stage.refine([torch.randn(1, 8, 8, 8)], start, [(64, 64)])
+    _, boxes = stage.refine([torch.randn(1, 8, 8, 8)], start, [(64, 64)])
     assert boxes.tolist() == [[left, 0, left + 16, 16]]
 
 
@@ -244,10 +244,10 @@ def test_a_region_is_marked_down_only_for_a_better_one_with_its_subject_in_its_p
         Captions(captions),
         torch.tensor([0.9, 0.8, 0.7, 0.6, 0.5]),
     )
-    ranked = tiny_model({"TEST.REPEAT_OVERLAP": 0.7}).roi_heads.rank(regions)
+    (ranked,) = tiny_model({"TEST.REPEAT_OVERLAP": 0.7}).roi_heads.rank([regions])
     assert ranked.scores.tolist() == pytest.approx([0.9, 0.7, 0.6, 0.08, 0.05])
     assert ranked.pred_captions == [captions[index] for index in (0, 2, 3, 1, 4)]
-    assert tiny_model().roi_heads.rank(regions).pred_captions == captions
+    assert tiny_model().roi_heads.rank([regions])[0].pred_captions == captions
 
 
 @pytest.mark.parametrize("beams", [1, 3])

@@ -23,7 +23,8 @@ def test_the_subject_of_tokens_is_that_of_their_phrase(phrases):
 
 def factors(captions, lefts):
     boxes = torch.tensor([[left, 0.0, left + 10, 10] for left in lefts])
-    return repeat_factors(boxes, *number_words(captions), 0.7).tolist()
+    tokens, words = number_words(captions)
+    return repeat_factors(boxes[None], tokens[None], words, 0.7)[0].tolist()
 
 
 def test_a_repeat_marks_no_other_region_down():

@@ -66,7 +66,7 @@ class RegionEncoder:
     @torch.inference_mode()
     def regions(self, pixels: NDArray[np.uint8]) -> Entry:
         """Return the regions that the model finds in an image."""
-        return self._entry(self.model.index(self._mapper.map_pixels({}, pixels)))
+        return self._entry(self.model.index([self._mapper.map_pixels({}, pixels)])[0])
 
     @torch.inference_mode()
     def example(self, image: AnyImage, box: ArrayLike | None) -> Floats:
@@ -76,7 +76,7 @@ class RegionEncoder:
         corners = _corners_in_image([0, 0, width, height] if box is None else box, width, height)
         given = Instances((height, width), pred_boxes=Boxes(torch.from_numpy(corners)))
         given.scores = torch.ones(1)
-        regions = self.model.index(self._mapper.map_pixels({}, pixels), given)
+        (regions,) = self.model.index([self._mapper.map_pixels({}, pixels)], [given])
         return self._entry(regions).features[0].astype(np.float32)
 
     def _entry(self, regions: IndexedRegions) -> Entry:

@@ -22,7 +22,7 @@ from .pretrained import PretrainedPart
 
 
 class FrozenTrunk(Backbone):
-    """Keeps a trunk from learning, and runs each image at its own size, apart from its batch."""
+    """Keeps a trunk from learning, and keeps a batch's padding out of each image's maps."""
 
     def __init__(self, trunk: Backbone) -> None:
         super().__init__()
@@ -65,10 +65,16 @@ class FrozenTrunk(Backbone):
         if image_sizes is None or torch.jit.is_tracing():  # An exported model takes one image.
             return dict(self.trunk(images))
         multiple = max(self.size_divisibility, 1)
-        per_image = []
-        for image, size in zip(images, image_sizes, strict=True):
-            height, width = (math.ceil(side / multiple) * multiple for side in size)
-            per_image.append(self._features(image[None, :, :height, :width]))
+        sizes = [[math.ceil(side / multiple) * multiple for side in size] for size in image_sizes]
+        if self._cache is None and all(size == list(images.shape[2:]) for size in sizes):
+            layout = torch.channels_last
+            return {
+                name: x.contiguous(memory_format=layout) for name, x in self.trunk(images).items()
+            }
+        per_image = [
+            self._features(image[None, :, :height, :width])
+            for image, (height, width) in zip(images, sizes, strict=True)
+        ]
         return {name: _pad_and_join([maps[name] for maps in per_image]) for name in per_image[0]}
 
     def _features(self, image: Tensor) -> dict[str, Tensor]:

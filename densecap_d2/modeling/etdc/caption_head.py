@@ -1,11 +1,14 @@
 """Turns boxes into captions as ETDC does: it merges, encodes and decodes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Self
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -24,6 +27,8 @@ from .tcm import Neighbourhood, TextualContext
 @CAPTION_HEAD_REGISTRY.register()
 class ETDCCaptionHead(CaptionHead):
     """Captions regions with a Transformer encoder, and a decoder that may have TCM."""
+
+    reads_blocks = True
 
     @configurable
     def __init__(
@@ -188,8 +193,8 @@ class ETDCCaptionHead(CaptionHead):
     def _content_words(self) -> Tensor:
         """Return (V,), true for the words other than English articles and prepositions."""
         embedding = self.decoder.embedding
-        flags = [word not in SMALL_WORDS for word in embedding.vocabulary.words]
-        return torch.tensor([False] * FIRST_WORD + flags, device=embedding.weight.device)
+        flags = _are_content_words(embedding.vocabulary.words)
+        return torch.from_numpy(flags).to(embedding.weight.device)
 
     def _tokens(self, regions: Regions) -> tuple[Tensor, Tensor | None]:
         """Return the encoder's input (N, 2 + O, D), and which tokens are present."""
@@ -229,3 +234,8 @@ class ETDCCaptionHead(CaptionHead):
         states = self.decoder(shift_right(targets), encoded)
         written = targets != PAD if supervised is None else (targets != PAD) & supervised[:, None]
         return self.decoder.embedding.logits(states[written]), targets[written]
+
+
+@lru_cache(maxsize=8)
+def _are_content_words(words: tuple[str, ...]) -> NDArray[np.bool_]:
+    return np.array([False] * FIRST_WORD + [word not in SMALL_WORDS for word in words])

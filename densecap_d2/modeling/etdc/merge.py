@@ -3,12 +3,20 @@
 from collections.abc import Sequence
 
 import torch
-from detectron2.layers import ShapeSpec
+from detectron2.layers import ShapeSpec, cat
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from ...layers import ImageSizes, inside_images, mean_inside, sine_positions
+from ...layers import (
+    ImageSizes,
+    Maps,
+    blocks_of,
+    image_indices,
+    inside_images,
+    mean_inside,
+    sine_positions,
+)
 from ...structures import ObjectContext
 from ..caption_head import Regions
 from .region_features import RegionFeatures
@@ -54,14 +62,16 @@ class FeatureContextMerge(nn.Module):
     def forward(self, regions: Regions) -> tuple[Tensor, Tensor | None]:
         """Return the tokens (N, 2 + O, D), and which are present (N, 2 + O); None if all are."""
         boxes, sizes, objects = regions.boxes, regions.image_sizes, regions.objects
-        maps, swapped = regions.maps[-1], regions.swapped
-        image_of = torch.cat(
-            [torch.full_like(x[:, 0], index, dtype=torch.long) for index, x in enumerate(boxes)]
-        )
+        swapped, image_of, device = regions.swapped, image_indices(boxes), boxes[0].device
         if self.from_classifier:
             images = torch.stack(_given([per_image.image_feature for per_image in objects or ()]))
         else:
-            images = mean_inside(maps, inside_images(maps, self.stride, sizes))
+            images = cat(
+                [
+                    mean_inside(maps, inside_images(maps, self.stride, sizes[rows]))
+                    for maps, rows in blocks_of(regions.maps[-1])
+                ]
+            )
         tokens = [
             self.image(images)[image_of, None],
             self.region(regions.maps, boxes, sizes)[:, None],
@@ -75,8 +85,8 @@ class FeatureContextMerge(nn.Module):
             )
             geometry = relative_geometry(torch.cat(list(boxes)), object_boxes[image_of])
             tokens.append(features + self.object_geometry(geometry))
-            counts = torch.tensor([len(per_image) for per_image in objects], device=maps.device)
-            slots = torch.arange(features.shape[1], device=maps.device)
+            counts = torch.tensor([len(per_image) for per_image in objects], device=device)
+            slots = torch.arange(features.shape[1], device=device)
             present = F.pad(slots < counts[image_of, None], (2, 0), value=True)
             if swapped is not None:
                 picked = (slots == swapped[:, None])[:, :, None]
@@ -86,11 +96,11 @@ class FeatureContextMerge(nn.Module):
         merged = torch.cat(tokens, dim=1)
         _, length, width = merged.shape
         if self.types is None:
-            return merged + sine_positions(length, width, maps.device), present
+            return merged + sine_positions(length, width, device), present
         return merged + self.types[torch.arange(length).clamp(max=2)], present
 
     def _object_features(
-        self, maps: Sequence[Tensor], objects: Sequence[ObjectContext], image_sizes: ImageSizes
+        self, maps: Sequence[Maps], objects: Sequence[ObjectContext], image_sizes: ImageSizes
     ) -> Tensor:
         """Return the objects' projected features, padded to (B, O, D)."""
         if self.from_classifier:

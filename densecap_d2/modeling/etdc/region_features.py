@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 import torch
-from detectron2.layers import ShapeSpec
+from detectron2.layers import ShapeSpec, cat
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
-from ...layers import ImageSizes, pool_regions
+from ...layers import ImageSizes, Maps, blocks_of, image_limits, pool_regions
 
 
 class RegionFeatures(nn.Module):
@@ -40,20 +40,25 @@ class RegionFeatures(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(
-        self, maps: Sequence[Tensor], boxes: Sequence[Tensor], image_sizes: ImageSizes
+        self, maps: Sequence[Maps], boxes: Sequence[Tensor], image_sizes: ImageSizes
     ) -> Tensor:
         """Return (N, D) for the boxes of all images, which are given as (R, 4) for each."""
-        wider = [corners + self.margin * (corners - corners.roll(2, dims=1)) for corners in boxes]
+        corners, counts = cat(list(boxes)), [per_image.shape[0] for per_image in boxes]
+        wider = corners + self.margin * (corners - corners.roll(2, dims=1))
         if self.pyramid is None:
-            pooled = pool_regions(maps[0], wider, size=self.resolution, stride=self.stride)
+            by_image = wider.split(counts)
+            pooled = pool_regions(maps[0], by_image, size=self.resolution, stride=self.stride)
         else:
             # A box with a side below 0 has no size by which to pick a level.
-            upright = [Boxes(x.maximum(x[:, :2].repeat(1, 2))) for x in wider]
-            pooled = self.pyramid([level.float() for level in maps], upright).permute(0, 2, 3, 1)
+            upright = [*map(Boxes, wider.maximum(wider[:, :2].repeat(1, 2)).split(counts))]
+            parts = [
+                self.pyramid([block.float() for block, _ in levels], upright[levels[0][1]])
+                for levels in zip(*map(blocks_of, maps), strict=True)
+            ]
+            pooled = cat(parts).permute(0, 2, 3, 1)
         features = self.cells(pooled.flatten(1))
         if self.geometry is not None:
-            pairs = zip(boxes, image_sizes, strict=True)
-            corners = torch.cat([x / x.new_tensor([w, h, w, h]) for x, (h, w) in pairs])
+            corners = corners / image_limits(boxes, image_sizes)
             log_size = (corners[:, 2:] - corners[:, :2]).clamp(min=1e-3).log()
             features = features + self.geometry(torch.cat([4 * corners - 2, log_size + 1], dim=1))
         return self.norm(features)

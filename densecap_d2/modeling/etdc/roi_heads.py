@@ -1,19 +1,19 @@
 """Turns the RPN's proposals into captioned regions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, pairwise
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import ShapeSpec, nms
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, ROIHeads
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
 from ...errors import InputError
-from ...layers import ImageSizes, soft_nms
+from ...layers import ImageSizes, Maps, best_boxes, padded, soft_nms
 from ...structures import Captions, ObjectContext
 from ..caption_head import CaptionHead, Regions, build_caption_head
 from .dvfh import Resampler
@@ -25,7 +25,7 @@ from .sampling import (
 )
 from .second_stage import SecondStage
 
-Features = dict[str, Tensor]
+Features = Mapping[str, Maps]
 Objects = Sequence[ObjectContext] | None
 
 
@@ -106,7 +106,7 @@ class ETDCROIHeads(ROIHeads):
 
     def forward(
         self,
-        images: ImageList,
+        images: ImageList | None,
         features: Features,
         proposals: list[Instances],
         targets: list[Instances] | None = None,
@@ -120,7 +120,7 @@ class ETDCROIHeads(ROIHeads):
         probabilities = self._caption(features, detected, objects)
         for instances, probability in zip(detected, probabilities, strict=True):
             instances.scores = instances.scores * probability**self.caption_score_power
-        return [self.rank(instances) for instances in detected], {}
+        return self.rank(detected), {}
 
     def forward_with_given_boxes(
         self, features: Features, instances: list[Instances], objects: Objects = None
@@ -137,21 +137,35 @@ class ETDCROIHeads(ROIHeads):
 
     def detect(self, features: Features, proposals: list[Instances]) -> list[Instances]:
         """Return the scored boxes that survive the second round of NMS. The RPN did the first."""
-        boxes: Sequence[Tensor] = [per_image.proposal_boxes.tensor for per_image in proposals]
-        logits: Sequence[Tensor] = [per_image.objectness_logits for per_image in proposals]
-        sizes = [per_image.image_size for per_image in proposals]
-        if self.second_stage is not None:
-            logits, boxes = self.second_stage.refine(self._maps(features), boxes, sizes)
-        detected = []
-        for corners, logit, size in zip(boxes, logits, sizes, strict=True):
-            instances = Instances(size, pred_boxes=Boxes(corners), scores=logit.float().sigmoid())
-            usable = instances.pred_boxes.nonempty() & (instances.scores > self.score_threshold)
-            detected.append(self._suppress(instances[usable]))
-        return detected
+        by_image = [per_image.proposal_boxes.tensor for per_image in proposals]
+        counts, sizes = [x.shape[0] for x in by_image], [x.image_size for x in proposals]
+        if self.second_stage is None:
+            logits, boxes = torch.cat([x.objectness_logits for x in proposals]), torch.cat(by_image)
+        else:
+            logits, boxes = self.second_stage.refine(self._maps(features), by_image, sizes)
+        scores = logits.float().sigmoid()
+        usable = Boxes(boxes).nonempty() & (scores > self.score_threshold)
+        if self.soft_nms_sigma > 0:
+            kept = self._after_soft_nms(boxes.split(counts), (scores * usable).split(counts))
+        else:
+            kept = self._after_nms(*(part.split(counts) for part in (boxes, scores, usable)))
+        return [
+            Instances(size, pred_boxes=Boxes(corners), scores=score)
+            for size, (corners, score) in zip(sizes, kept, strict=True)
+        ]
 
-    def rank(self, instances: Instances) -> Instances:
-        """Return captioned regions by falling score."""
-        return instances[instances.scores.argsort(descending=True, stable=True)]
+    def rank(self, detected: Sequence[Instances]) -> list[Instances]:
+        """Return each image's captioned regions by falling score."""
+        orders, scores = self._ranking(detected, padded([x.scores for x in detected], -1))
+        ranked = [x[order[: len(x)]] for x, order in zip(detected, orders.cpu(), strict=True)]
+        for instances, row in zip(ranked, scores, strict=True):
+            instances.scores = row[: len(instances)]
+        return ranked
+
+    def _ranking(self, detected: Sequence[Instances], scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the order (B, R) of the regions, and their padded scores in that order."""
+        scores, order = scores.sort(dim=1, descending=True, stable=True)
+        return order, scores
 
     def regions_of(
         self, features: Features, instances: Sequence[Instances], objects: Objects
@@ -165,7 +179,7 @@ class ETDCROIHeads(ROIHeads):
     ) -> Regions:
         return Regions(self._maps(features), boxes, sizes, objects)
 
-    def _maps(self, features: Features) -> list[Tensor]:
+    def _maps(self, features: Features) -> list[Maps]:
         return [features[name] for name in self.in_features]
 
     def _losses(
@@ -226,17 +240,25 @@ class ETDCROIHeads(ROIHeads):
         sampled = self.label_and_sample_proposals(proposals, plain)
         return self.second_stage.losses(self._maps(features), sampled, targets)
 
-    def _suppress(self, instances: Instances) -> Instances:
-        boxes, scores = instances.pred_boxes.tensor, instances.scores
+    def _after_nms(
+        self, boxes: Sequence[Tensor], scores: Sequence[Tensor], usable: Sequence[Tensor]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         threshold, count = self.nms_threshold, self.regions_per_image
-        if self.soft_nms_sigma <= 0:
-            return instances[nms(boxes, scores, threshold)[:count]]
-        kept, scores = soft_nms(
-            boxes, scores, sigma=self.soft_nms_sigma, threshold=threshold, count=count
+        for corners, score, flags in zip(boxes, scores, usable, strict=True):
+            kept = best_boxes(corners, score, flags, threshold=threshold, count=count)
+            yield corners[kept], score[kept]
+
+    def _after_soft_nms(
+        self, boxes: Sequence[Tensor], scores: Sequence[Tensor]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        limits: dict[str, Any] = {"threshold": self.nms_threshold, "count": self.regions_per_image}
+        taken, lowered = soft_nms(
+            padded(boxes), padded(scores), sigma=self.soft_nms_sigma, **limits
         )
-        instances = instances[kept]
-        instances.scores = scores
-        return instances[scores > self.score_threshold]
+        is_kept = lowered > max(self.score_threshold, 0)
+        for index, corners in enumerate(boxes):
+            places = is_kept[index].nonzero()[:, 0]
+            yield corners[taken[index, places]], lowered[index, places]
 
     def _caption(
         self, features: Features, instances: list[Instances], objects: Objects

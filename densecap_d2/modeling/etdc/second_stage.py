@@ -12,7 +12,7 @@ from fvcore.nn import giou_loss
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...layers import ImageSizes
+from ...layers import ImageSizes, Maps, image_indices, image_limits
 from .region_features import RegionFeatures
 
 
@@ -65,7 +65,7 @@ class SecondStage(nn.Module):
         }
 
     def forward(
-        self, maps: Sequence[Tensor], boxes: Sequence[Tensor], image_sizes: ImageSizes
+        self, maps: Sequence[Maps], boxes: Sequence[Tensor], image_sizes: ImageSizes
     ) -> tuple[Tensor, Tensor]:
         """Return the score logits (N,) and the refined boxes (N, 4) of all images' boxes."""
         predicted = self.predictor(self.hidden(self.features(maps, boxes, image_sizes))).float()
@@ -73,23 +73,22 @@ class SecondStage(nn.Module):
         return predicted[:, 0], refined
 
     def refine(
-        self, maps: Sequence[Tensor], boxes: Sequence[Tensor], image_sizes: ImageSizes
-    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        """Return each image's logits and boxes after all passes."""
-        counts = [per_image.shape[0] for per_image in boxes]
-        orders = [(x[:, 0] + x[:, 2]).argsort() for x in boxes]  # Pooling is faster in this order.
-        boxes = [x[order] for x, order in zip(boxes, orders, strict=True)]
+        self, maps: Sequence[Maps], boxes: Sequence[Tensor], image_sizes: ImageSizes
+    ) -> tuple[Tensor, Tensor]:
+        """Return the logits (N,) and the boxes (N, 4) after all passes."""
+        counts, corners = [per_image.shape[0] for per_image in boxes], torch.cat(list(boxes))
+        limits = image_limits(boxes, image_sizes)
+        order = (corners[:, 0] + corners[:, 2]).argsort()  # Pooling is faster from left to right.
+        order = order[image_indices(boxes)[order].argsort(stable=True)]
+        corners = corners[order]
         for _ in range(max(self.passes, 1)):
-            logits, refined = self(maps, boxes, image_sizes)
-            boxes = _clipped(refined.split(counts), image_sizes)
-        places = [order.argsort() for order in orders]
-        return (
-            [x[place] for x, place in zip(logits.split(counts), places, strict=True)],
-            [x[place] for x, place in zip(boxes, places, strict=True)],
-        )
+            logits, corners = self(maps, corners.split(counts), image_sizes)
+            corners = corners.clamp(min=0).minimum(limits)
+        places = order.argsort()
+        return logits[places], corners[places]
 
     def losses(
-        self, maps: Sequence[Tensor], sampled: Sequence[Instances], truth: Sequence[Instances]
+        self, maps: Sequence[Maps], sampled: Sequence[Instances], truth: Sequence[Instances]
     ) -> dict[str, Tensor]:
         """Return the losses of the scores and of the boxes.
 
@@ -117,20 +116,14 @@ class SecondStage(nn.Module):
             score_loss = F.binary_cross_entropy_with_logits(logits, worth, reduction="sum")
             score_losses.append(score_loss / max(len(logits), 1))
 
-            boxes = _clipped(refined.detach().split(counts), sizes)
+            clipped = refined.detach().clamp(min=0).minimum(image_limits(boxes, sizes))
+            boxes = list(clipped.split(counts))
             foreground = best >= self.refined_iou
         scale = len(box_losses) ** -0.5
         return {
             "loss_box_score": scale * torch.stack(score_losses).sum(),
             "loss_box_reg": scale * torch.stack(box_losses).sum(),
         }
-
-
-def _clipped(boxes: Sequence[Tensor], image_sizes: ImageSizes) -> list[Tensor]:
-    return [
-        per_image.clamp(min=0).minimum(per_image.new_tensor([width, height, width, height]))
-        for per_image, (height, width) in zip(boxes, image_sizes, strict=True)
-    ]
 
 
 def _closest(boxes: Sequence[Tensor], truth: Sequence[Instances]) -> tuple[Tensor, Tensor]:

@@ -61,7 +61,8 @@ class Neighbourhood:
         if dropout:
             others &= torch.rand(others.shape, device=device) >= dropout
         rows = (real.flatten().long().cumsum(0) - 1).clamp(min=0).view_as(real)
-        return cls(rows, real.flatten().nonzero()[:, 0], others | itself)
+        places = real.flatten().long().argsort(descending=True, stable=True)
+        return cls(rows, places[: sum(x.shape[0] for x in boxes)], others | itself)
 
     def by_image(self, regions: Tensor) -> Tensor:
         """Map (N, ...) to (B, R, ...)."""

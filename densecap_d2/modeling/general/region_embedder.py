@@ -1,6 +1,6 @@
 """Places regions in the space of SigLIP's text tower, from one pass over the whole image."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from detectron2.layers import ShapeSpec
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...errors import InputError
-from ...layers import pool_regions
+from ...layers import Maps, pool_regions
 from ...storage.weights_file import Weights
 from ..backbone import PretrainedPart
 from ..backbone.hub_weights import create_timm_model, read_hub_weights, under_prefix
@@ -43,7 +43,7 @@ class RegionEmbedder(PretrainedPart):
         self.network = AttentionPoolLatent(shape.channels, num_heads=1, norm_layer=norm)
         self.requires_grad_(False)
 
-    def forward(self, features: dict[str, Tensor], boxes: Sequence[Tensor]) -> Tensor:
+    def forward(self, features: Mapping[str, Maps], boxes: Sequence[Tensor]) -> Tensor:
         """Return a vector of length 1 for each box of each image, as (N, F)."""
         self.ensure_filled()
         head = self.network

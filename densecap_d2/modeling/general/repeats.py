@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import torch
-from detectron2.structures import Boxes, pairwise_ioa
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...layers import while_loop
+from ...layers import shared_areas, while_loop
 from ...text import FIRST_WORD, PAD, Vocabulary
 from ...text.english import WordRoles
 
@@ -19,30 +18,36 @@ _MAX_PASSES = 2**31
 def repeat_factors(
     boxes: Tensor, tokens: Tensor, words: Sequence[str], overlap: float, factor: float = 0.5
 ) -> Tensor:
-    """Return the share (R,) of its score that each region keeps.
+    """Return the share (B, R) of its score that each region keeps.
 
     Args:
-        boxes, tokens: (R, 4) and (R, L), by falling score.
+        boxes, tokens: (B, R, 4) and (B, R, L), each image's by falling score.
         words: those of the tokens' `Vocabulary`.
         overlap: a region repeats a better one that has its subject, and is no repeat itself, if
             this share of the smaller box lies in the larger.
         factor: what any other region keeps for each better one with the same tokens.
     """
     tokens = torch.where(tokens >= FIRST_WORD, tokens, PAD)
-    ranks = torch.arange(tokens.shape[0], device=tokens.device)
+    ranks = torch.arange(tokens.shape[1], device=tokens.device)
     better = ranks < ranks[:, None]
-    inside, subjects = pairwise_ioa(Boxes(boxes), Boxes(boxes)), subject_tokens(tokens, words)
-    near = inside.maximum(inside.transpose(0, 1)) >= overlap
-    repeats = better & near & (subjects == subjects[:, None])
+    subjects = subject_tokens(tokens.flatten(0, 1), words).view_as(boxes[:, :, 0])
+    near = _shared_of_smaller(boxes) >= overlap
+    repeats = better & near & (subjects[:, None] == subjects[:, :, None])
 
     # Each pass settles at least one more region, and usually all are settled after two.
     def settle(kept: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-        return ~(repeats & kept).any(1), kept
+        return ~(repeats & kept[:, None]).any(2), kept
 
-    start = ranks >= 0, ranks < 0
+    start = subjects >= 0, subjects < 0
     kept, _ = while_loop(lambda new, old: (new ^ old).any(), settle, start, _MAX_PASSES)
-    times_said = (better & (tokens == tokens[:, None]).all(2)).float().sum(1)
+    times_said = (better & (tokens[:, None] == tokens[:, :, None]).all(3)).float().sum(2)
     return torch.where(kept, factor**times_said, _REPEAT_FACTOR)
+
+
+def _shared_of_smaller(boxes: Tensor) -> Tensor:
+    """Return (B, R, R), the share of the smaller of two boxes that lies in the other."""
+    shared, own = shared_areas(boxes[:, None], boxes[:, :, None]), shared_areas(boxes, boxes)
+    return torch.where(shared > 0, shared / own[:, None].minimum(own[:, :, None]), 0.0)
 
 
 def subject_tokens(tokens: Tensor, words: Sequence[str]) -> Tensor:

@@ -13,7 +13,7 @@ from detectron2.structures import Instances
 from torch import Tensor
 
 from ...errors import InputError
-from ...layers import ImageSizes
+from ...layers import ImageSizes, padded
 from ...structures import Captions
 from ...text import PAD
 from ...text.templates import NAME_SLOTS, NO_WORD, WHOLE_IMAGE, is_sentence_label, name_ids
@@ -67,17 +67,16 @@ class GeneralROIHeads(ETDCROIHeads):
             "repeat_factor": cfg.TEST.REPEAT_FACTOR,
         }
 
-    def rank(self, instances: Instances) -> Instances:
-        """Return captioned regions by falling score, with those that repeat another marked down."""
-        if not len(instances):
-            return instances
-        said = instances.pred_names if self._has_names else instances.pred_captions
-        tokens, words = number_words(list(said))
-        boxes, scores = instances.pred_boxes.tensor, instances.scores
-        order, scores = self.ranking(boxes, scores, tokens.to(scores.device), words)
-        instances = instances[order]
-        instances.scores = scores
-        return instances
+    def _ranking(self, detected: Sequence[Instances], scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Also mark down the regions that repeat another."""
+        if not scores.numel():
+            return super()._ranking(detected, scores)
+        said = [x.pred_names if self._has_names else x.pred_captions for x in detected]
+        texts = [text for x in said for text in [*x, *[""] * (scores.shape[1] - len(x))]]
+        tokens, words = number_words(texts)
+        boxes = padded([x.pred_boxes.tensor for x in detected])
+        tokens = tokens.to(scores.device).unflatten(0, scores.shape)
+        return self.ranking(boxes, scores, tokens, words)
 
     def ranking(
         self, boxes: Tensor, scores: Tensor, tokens: Tensor, words: Sequence[str]
@@ -85,15 +84,18 @@ class GeneralROIHeads(ETDCROIHeads):
         """Return the order that `rank` gives the regions, and their scores in that order.
 
         Args:
-            tokens: (R, L), the names, or else the captions, in the `Vocabulary` of `words`.
+            boxes, scores: (B, R, 4) and (B, R). Padding has a score below 0, and so comes last.
+            tokens: (B, R, L), the names, or else the captions, in the `Vocabulary` of `words`.
         """
-        order = scores.argsort(descending=True, stable=True)
-        if self.repeat_overlap:
-            limits = self.repeat_overlap, self.repeat_factor
-            factors = repeat_factors(boxes[order], tokens[order], words, *limits)
-            scores = scores.scatter(0, order, scores[order] * factors)
-            order = order[scores[order].argsort(descending=True, stable=True)]
-        return order, scores[order]
+        order = scores.argsort(dim=1, descending=True, stable=True)
+        scores = scores.gather(1, order)
+        if not self.repeat_overlap:
+            return order, scores
+        boxes, tokens = (x.gather(1, order[:, :, None].expand_as(x)) for x in (boxes, tokens))
+        factors = repeat_factors(boxes, tokens, words, self.repeat_overlap, self.repeat_factor)
+        scores = torch.where(scores < 0, scores, scores * factors)
+        moves = scores.argsort(dim=1, descending=True, stable=True)
+        return order.gather(1, moves), scores.gather(1, moves)
 
     @property
     def _has_names(self) -> bool:

@@ -1,7 +1,9 @@
 """Holds what every captioner does: it normalises images, runs a backbone and checks its weights."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from math import ceil
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +18,7 @@ from ...text import Vocabulary
 from ..backbone import BackboneOnTrunk
 from ..weight_check import WeightCheck
 from ..word_embedding import WordEmbedding
+from .batch_limit import BatchLimit
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +49,7 @@ class Captioner(nn.Module):
         super().__init__()
         self.backbone = backbone
         self.weight_check = WeightCheck(self, settings or {})
+        self.batch_limit = BatchLimit()
         self._is_prepared = False
         for name, values in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):
             self.register_buffer(name, torch.tensor(list(values)).view(-1, 1, 1), persistent=False)
@@ -84,6 +88,15 @@ class Captioner(nn.Module):
     def parts(self, kind: type[Part]) -> list[Part]:
         """Return the submodules of one type."""
         return [part for part in self.modules() if isinstance(part, kind)]
+
+    def shape_groups(self, inputs: Inputs) -> list[list[int]]:
+        """Return the inputs' indices in groups, each padded to what its images are alone."""
+        if len(inputs) == 1:  # An exported model does not know the shape.
+            return [[0]]
+        multiple, groups = max(self.backbone.size_divisibility, 1), defaultdict(list)
+        for index, x in enumerate(inputs):
+            groups[tuple(ceil(side / multiple) for side in x["image"].shape[1:])].append(index)
+        return list(groups.values())
 
     def extract_features(self, inputs: Inputs) -> tuple[ImageList, dict[str, Tensor]]:
         """Return the padded batch of images, and the backbone's maps."""

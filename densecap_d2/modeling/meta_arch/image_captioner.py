@@ -109,7 +109,10 @@ class ImageCaptioner(Captioner):
     @torch.no_grad()
     def inference(self, batched_inputs: Inputs) -> list[dict[str, Any]]:
         """Return each image's {"caption"}, and on request "attention" (words, grid, grid)."""
-        visual = self.encode(batched_inputs)
+        return self.batch_limit.run(lambda x: self._infer(batched_inputs[x]), len(batched_inputs))
+
+    def _infer(self, inputs: Inputs) -> list[dict[str, Any]]:
+        visual = self.encode(inputs)
         best = self.search(visual)
         decode = self.decoder.embedding.vocabulary.decode
         outputs: list[dict[str, Any]] = [{"caption": decode(row)} for row in best.tokens.tolist()]
@@ -133,16 +136,24 @@ class ImageCaptioner(Captioner):
         """Return all that the decoder knows of the images before the first word."""
         if self.image_size:
             inputs = [{"image": self._squared(x["image"])} for x in inputs]
+        groups = [list(range(len(inputs)))] if self.training else self.shape_groups(inputs)
+        grids: dict[int, Tensor] = {}
+        for rows in groups:
+            grids |= zip(rows, self._grids([inputs[row] for row in rows]), strict=True)
+        cells = torch.stack([grids[row] for row in range(len(inputs))])
+        return self.decoder.prepare(cells.flatten(2).transpose(1, 2))
+
+    def _grids(self, inputs: Inputs) -> list[Tensor]:
+        """Return each image's map, averaged to (channels, grid, grid)."""
         images, features = self.extract_features(inputs)
         *_, (name, shape) = self.backbone.output_shape().items()
-        grids = [
+        return [
             F.adaptive_avg_pool2d(
                 maps[:, : (height - 1) // shape.stride + 1, : (width - 1) // shape.stride + 1],
                 self.grid,
             )
             for maps, (height, width) in zip(features[name], images.image_sizes, strict=True)
         ]
-        return self.decoder.prepare(torch.stack(grids).flatten(2).transpose(1, 2))
 
     def _squared(self, image: Tensor) -> Tensor:
         """Resize to a square here, because `DefaultPredictor` keeps an image's shape."""

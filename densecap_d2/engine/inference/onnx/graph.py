@@ -116,7 +116,9 @@ def _caption_regions(
     probability = log_probability.exp()
     scores = torch.where(is_whole, scores, scores * probability**heads.caption_score_power)
     if isinstance(heads, GeneralROIHeads):
-        order, scores = heads.ranking(boxes, scores, said[-1], model.embedding.vocabulary.words)
+        words = model.embedding.vocabulary.words
+        ranked = heads.ranking(boxes[None], scores[None], said[-1][None], words)
+        order, scores = (x[0] for x in ranked)
     else:
         order = scores.argsort(descending=True, stable=True)
         scores = scores[order]
