@@ -40,11 +40,15 @@ MODEL:
     HIDE_OVERLAPPING: True
   PHRASE_MEMORY:
     ENABLED: True
-    FILE: output/general/labels/phrases.safetensors
+    FILE: output/general/captioned/phrases.safetensors
+    CAPACITY: 24000
+    MAX_WORDS: 12
+    PHRASES_PER_IMAGE: 16
+  NAMES: True
   VOCABULARY:
     CAPACITY: 12000  # This leaves room for the words of Visual Genome, or of your own labels.
-    MIN_COUNT: 1
-    MAX_WORDS: 10
+    MIN_COUNT: 2
+    MAX_WORDS: 12
 DATASETS:
   TRAIN: ["output/general/labels/regions.json:train"]
   TEST: ["output/general/labels/regions.json:dev"]
@@ -68,4 +72,6 @@ TEST:
   DISTINCT_WORDS: True
   EVIDENCE_WEIGHT: 80.0
   REPEAT_OVERLAP: 0.7
+  REPEAT_FACTOR: 0.8
+  WINDOW_MARGIN: 0.6
 OUTPUT_DIR: output/general/run

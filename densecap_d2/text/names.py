@@ -35,7 +35,7 @@ RACES = _words(
 )
 _ADJECTIVES = COLOURS | _words(
     """large small big little tall long short young old older dark light bright pale clear cloudy
-    wooden striped grassy snowy sandy rocky busy empty shiny stainless colorful several many few
+    golden wooden striped grassy snowy sandy rocky busy empty shiny stainless colorful several many few
     some two three four five one another other very"""
 )
 _PORTIONS = _words(
@@ -78,12 +78,12 @@ def is_verb(word: str) -> bool:
 
 def may_end(word: str) -> bool:
     """Return whether a caption may end on this word."""
-    return word not in _UNFINISHED
+    return word not in _UNFINISHED or word == "light"
 
 
 def may_name(word: str) -> bool:
     """Return whether a word may be part of a thing's name."""
-    return may_end(word) or word in ("orange", "light", "top")
+    return may_end(word) or word in ("orange", "top")
 
 
 def takes_an(word: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data import load_dataset, read_image
-from ...data.media.images import ImageError
+from ...data.media.images import ImageError, read_size
 from ...errors import InputError
 from ...progress import progress
 from ...storage.files import digest
@@ -61,7 +61,8 @@ def people_records(files: Iterable[Sequence[str]]) -> Iterator[Record]:
         for image in load_dataset(labels, folder):
             images[os.path.abspath(image["file_name"])] |= image
     for path, image in images.items():
-        size, sentences = (image["height"], image["width"]), image.get("captions", [])
+        size = (image["height"], image["width"]) if "height" in image else read_size(path)
+        sentences = image.get("captions", [])
         regions = [
             (region["bbox"], label)
             for region in image.get("annotations", ())

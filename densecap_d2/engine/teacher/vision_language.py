@@ -22,7 +22,7 @@ _CAPTION = _AFTER_IMAGE.format("Write a very short caption about the {}.") + " A
 _SENTENCE = _AFTER_IMAGE.format("Give a short caption.") + " A"
 _MAX_TOKENS = 12
 _MARGIN = 0.15  # The teacher sees this share of a box's mean side around it.
-_QUALITIES = "wooden metal glass leather brick stone plastic striped cloudy"
+QUALITIES = "wooden metal glass leather brick stone plastic striped cloudy".split()
 
 Answer = list[tuple[str, float]]
 """The tokens of an answer, each with its probability."""
@@ -85,7 +85,7 @@ class VisionLanguageTeacher:
         # A person's caption is left free, so that it can say "man" and gives no skin colour.
         spelled = [[] if x is None or x in HUMAN else self._ids(f" {x}").tolist() for x in names]
         colours, qualities, (conjunction, stop) = (
-            self._ids(f" {text}").tolist() for text in (" ".join(COLOURS), _QUALITIES, "and.")
+            self._ids(f" {text}").tolist() for text in (*map(" ".join, (COLOURS, QUALITIES)), "and.")
         )
         rule = SubjectFirst(spelled, colours, qualities, conjunction, stop)
         output = self._generate(views, prompts, _MAX_TOKENS, logits_processor=[rule])

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from ...text import names, normalize
-from .vision_language import Answer
+from .vision_language import QUALITIES, Answer
 
 MAX_WORDS = 10
 MAX_SENTENCE_WORDS = 12
 _MIN_PROBABILITY = 0.2  # The words that the teacher invents are mostly less likely than this.
+_MIN_FIRST_QUALITY, _MIN_SECOND_COLOUR = 0.35, 0.5
+_POSTURES = {"sitting", "standing", "resting", "lying", "parking"}  # They lead up to a place.
 
 # From any of these words on, a caption reads a sign, speculates, or speaks of the photograph.
 _ENDINGS = re.compile(
@@ -24,6 +26,7 @@ _EMPTY = re.compile(
 )
 _POINTING = {"this", "these", "there", "here", "it", "he", "she", "they", "him", "them", "someone"}
 _POINTING |= {"part", "edge", "section", "side", "view"}
+_NO_THING = {"something", "object", "objects", "thing", "things", "item", "items", "background"}
 _SAME_WORD = {
     **{"an": "a", "grey": "gray", "guy": "man", "lady": "woman", "kid": "child"},
     **{"kids": "children", "guys": "men", "ladies": "women", "one": "a", "another": "a"},
@@ -80,12 +83,23 @@ def sure_text(answer: Answer) -> str:
         words[-1] += token.strip().lower()
         chances[-1] = min(chances[-1], chance)
     plain = [_PARTICIPLE.get(word, word.strip(",")) for word in words]
-    # The words up to the name are a choice among many true ones, so they are seldom likely.
-    for index in range(names.name_span(plain).stop, len(words)):
+    name = names.name_span(plain)
+    stop = len(words) if is_finished else len(words) - 1
+    for index in reversed(range(name.stop, len(words))):
         is_small = plain[index] in names.LINKS | names.DETERMINERS
         if chances[index] < _MIN_PROBABILITY and not is_small:
-            return " ".join(_whole_parts(words, index))
-    return " ".join(words if is_finished else _whole_parts(words, len(words) - 1))
+            stop = index
+    if stop < len(words):
+        words = _whole_parts(words, stop)
+        if len(words) > name.stop and _PARTICIPLE.get(words[-1], words[-1]) in _POSTURES:
+            words = _trimmed(words[:-1])
+    # The teacher is made to begin with a colour or a material, even where it sees none.
+    if name.start > 1 and plain[1] in names.COLOURS | set(QUALITIES):
+        if name.start == 4 and plain[2] == "and" and chances[3] < _MIN_SECOND_COLOUR:
+            del words[2:4]
+        if chances[1] < _MIN_FIRST_QUALITY:
+            del words[1 : 4 if words[2:3] == ["and"] else 2]
+    return " ".join(words)
 
 
 def region_label(text: str) -> str:
@@ -100,7 +114,7 @@ def region_label(text: str) -> str:
         return ""
     span = names.name_span(words)
     head = words[span][-1]
-    if not names.may_name(head):
+    if head in _NO_THING or not names.may_name(head):
         return ""
     is_plural = head.endswith("s") and not head.endswith(("ss", "us"))
     if "of" in words[: span.start] or not (is_plural or head in _UNCOUNTED):
