@@ -35,8 +35,8 @@ RACES = _words(
 )
 _ADJECTIVES = COLOURS | _words(
     """large small big little tall long short young old older dark light bright pale clear cloudy
-    golden wooden striped grassy snowy sandy rocky busy empty shiny stainless colorful several many few
-    some two three four five one another other very"""
+    golden wooden striped grassy snowy sandy rocky busy empty shiny stainless colorful several
+    many few some two three four five one another other very"""
 )
 _PORTIONS = _words(
     """group herd flock bunch pair slice piece row pile stack set patch couple body lot crowd

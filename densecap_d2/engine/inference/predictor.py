@@ -292,7 +292,7 @@ def _joined(request: _Request) -> _Found:
     views, given = request
     sentence = views[0]["found"].sentence if views else None
     if given is not None:
-        by_row = {}
+        by_row: dict[int, dict[str, Any]] = {}
         for view in views:
             by_row |= dict(zip(view["rows"], view["found"].records, strict=True))
         records = [by_row[row] | {"bbox": box} for row, box in enumerate(given.tolist())]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ...storage.files import digest, write_atomically
 from ...structures.boxes import to_corners
@@ -58,7 +59,9 @@ class Examiner:
         found = [self._finder(*photograph) for photograph in photographs]
         if not (self._captions and photographs):
             return [Answers(boxes, [[] for _ in boxes], []) for boxes in found]
-        views, names = {}, {}  # The keys are a photograph's index and a box's, or -1 for the whole.
+        # The keys are a photograph's index and a box's, or -1 for the whole.
+        views: dict[tuple[int, int], Tensor] = {}
+        names: dict[tuple[int, int], str] = {}
         for image, ((pixels, _), boxes) in enumerate(zip(photographs, found, strict=True)):
             chosen = self._choose(boxes)
             corners = to_corners([boxes[index].bbox for index in chosen])

@@ -102,7 +102,7 @@ class BoxFinder:
             noun = name.rpartition(" ")[2]
             is_new = noun and names.may_name(noun) and names.stem(noun) not in known
             if is_new and region["score"] >= _MIN_GUESS_SCORE:
-                guesses.append(NamedBox(np.round(region["bbox"], 1).tolist(), name, False))
+                guesses.append(NamedBox([round(x, 1) for x in region["bbox"]], name, False))
         return guesses[:_MAX_GUESSES]
 
 

@@ -22,7 +22,17 @@ _CAPTION = _AFTER_IMAGE.format("Write a very short caption about the {}.") + " A
 _SENTENCE = _AFTER_IMAGE.format("Give a short caption.") + " A"
 _MAX_TOKENS = 12
 _MARGIN = 0.15  # The teacher sees this share of a box's mean side around it.
-QUALITIES = "wooden metal glass leather brick stone plastic striped cloudy".split()
+QUALITIES = [
+    "wooden",
+    "metal",
+    "glass",
+    "leather",
+    "brick",
+    "stone",
+    "plastic",
+    "striped",
+    "cloudy",
+]
 
 Answer = list[tuple[str, float]]
 """The tokens of an answer, each with its probability."""
@@ -77,15 +87,16 @@ class VisionLanguageTeacher:
         if not views:
             return []
         logits = self._generate(views, [_CHECK.format(name) for name in names], 1).scores[0]
-        return logits[:, self._ids(" Yes No")].softmax(1)[:, 0].tolist()  # type: ignore[no-any-return]
+        return logits[:, self._ids(" Yes No")].softmax(1)[:, 0].tolist()
 
     def caption(self, views: Sequence[Tensor], names: Sequence[str | None]) -> list[Answer]:
         """Caption each view as the named thing, or as a whole photograph where the name is None."""
         prompts = [_SENTENCE if name is None else _CAPTION.format(name) for name in names]
         # A person's caption is left free, so that it can say "man" and gives no skin colour.
-        spelled = [[] if x is None or x in HUMAN else self._ids(f" {x}").tolist() for x in names]
+        spelled = [self._ids(f" {x}").tolist() if x and x not in HUMAN else [] for x in names]
         colours, qualities, (conjunction, stop) = (
-            self._ids(f" {text}").tolist() for text in (*map(" ".join, (COLOURS, QUALITIES)), "and.")
+            self._ids(f" {text}").tolist()
+            for text in (*map(" ".join, (COLOURS, QUALITIES)), "and.")
         )
         rule = SubjectFirst(spelled, colours, qualities, conjunction, stop)
         output = self._generate(views, prompts, _MAX_TOKENS, logits_processor=[rule])

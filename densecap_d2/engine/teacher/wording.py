@@ -176,7 +176,7 @@ def _plain_words(text: str) -> list[str]:
         words = _trimmed(words[:cut]) if starts_clause else _whole_parts(words, cut)
     elif quote:
         words = _whole_parts(words, len(words))
-    kept = []
+    kept: list[str] = []
     for index, word in enumerate(words):
         phrase = takewhile(lambda x: x == "and" or not _starts_part(x), words[index + 1 :])
         is_skin = word in names.SKIN_COLOURS and not names.HUMAN.isdisjoint(phrase)

@@ -122,7 +122,9 @@ def _require_trained_norms(model: Captioner) -> None:
         for norm in model.backbone.modules()
         if isinstance(norm, FrozenBatchNorm2d | nn.BatchNorm2d) and not norm.weight.requires_grad
     ]
-    if frozen and not any(norm.running_mean.any() or norm.bias.any() for norm in frozen):
+    if frozen and not any(
+        norm.get_buffer("running_mean").any() or norm.bias.any() for norm in frozen
+    ):
         raise InputError(
             "The trunk has random weights and frozen norms, so it cannot learn well. Set "
             "MODEL.WEIGHTS to a pretrained trunk, such as "

@@ -78,7 +78,9 @@ def _download(repository: str, revision: str, path: Path) -> bool:
     from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
 
     url = hf_hub_url(repository, _FILE, revision=revision)
-    request = partial(dict, method="GET", url=url, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
+    request = partial(
+        dict[str, Any], method="GET", url=url, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
+    )
 
     def headers(start: int, end: int) -> dict[str, str]:
         return build_hf_headers() | {"Range": f"bytes={start}-{end - 1}"}

@@ -96,7 +96,7 @@ def _caption_regions(
     # ONNX's operators are unreliable on empty tensors, so the image also stands in for no region.
     count = torch.as_tensor(given.shape[0] + detected.scores.shape[0])
     wanted = count + describe.long()
-    places = torch.arange(wanted.clamp(min=1))
+    places = torch.arange(wanted.clamp(min=1))  # type: ignore[call-overload]
     is_whole = places == count
     size = height, width = images.image_sizes[0]
     frame = torch.tensor([[0, 0, width, height]]).float()

@@ -73,7 +73,7 @@ def read_embedded(photo: Path) -> tuple[Packet, int]:
 
 
 def _read_header(image: Image.Image) -> _Header:
-    exif, iptc = image.getexif(), IptcImagePlugin.getiptcinfo(image) or {}
+    exif, iptc = image.getexif(), IptcImagePlugin.getiptcinfo(image) or {}  # type: ignore[arg-type]
     fields: list[tuple[str, str, object]] = [
         *((*field, iptc.get((2, number))) for number, field in _IPTC.items()),
         *((*field, exif.get(number)) for number, field in _EXIF.items()),

@@ -82,7 +82,8 @@ class LearningWithoutForgetting(nn.Module):
             blocked_pairs=[_blocked_pairs(x.gt_boxes, heads.nms_threshold) for x in groups],
         )
         captions = [caption for group in groups for caption in group.gt_captions]
-        head, earlier, losses = heads.caption_head, self.teacher.roi_heads.caption_head, {}
+        head, earlier = heads.caption_head, self.teacher.roi_heads.caption_head
+        losses: dict[str, Tensor] = {}
         if (labelled := torch.cat([group.is_labelled for group in groups])).any():
             of_labels = replace(regions, supervised=labelled.to(device))
             losses |= head.loss(of_labels, captions)
