@@ -68,7 +68,7 @@ def _add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tiles", type=positive, default=1, metavar="N", help="N by N windows find small things")
     add("--runtime", choices=RUNTIMES, default="torch", help="onnx is for a CPU, and faster")
     add("--precision", choices=PRECISIONS, default="float32", help="int8 is for a CPU")
-    add("--batch-size", type=positive, default=4, metavar="N")
+    add("--batch-size", type=positive, metavar="N", help="by default 4, or 32 on a GPU")
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:

@@ -95,30 +95,32 @@ class TrainLoader:
 
 
 class EvaluationLoader:
-    """Yields this process's share of a data set, image by image. It names and skips a bad one."""
+    """Yields this process's share of a data set, in batches. It names and skips a bad one."""
 
     def __init__(
         self,
         records: Records,
         mapper: Mapper,
         *,
+        batch_size: int = 1,
         workers: int = 0,
         store: ContextStore | None = None,
     ) -> None:
         self._images = _Mapped([records], [store] if store else [], mapper)
-        self._share = range(comm.get_rank(), len(records), comm.get_world_size())
+        share = range(comm.get_rank(), len(records), comm.get_world_size())
+        self._batches = [share[i : i + batch_size] for i in range(0, len(share), batch_size)]
         self._workers = workers
 
     def __len__(self) -> int:
-        return len(self._share)
+        return len(self._batches)
 
     def __iter__(self) -> Iterator[Batch]:
-        keys = ([(index, None)] for index in self._share)
-        for (mapped,) in _loader(self._images, keys, self._workers):
-            for _, problem in mapped.pop("failed").values():
+        keys = ([(index, None) for index in batch] for batch in self._batches)
+        for batch in _loader(self._images, keys, self._workers):
+            for _, problem in (x for mapped in batch for x in mapped.pop("failed").values()):
                 logger.warning("No prediction for %s", problem)
-            if mapped.pop("index", None) is not None:
-                yield [mapped]
+            if usable := [mapped for mapped in batch if mapped.pop("index", None) is not None]:
+                yield usable
 
 
 class _Mapped(Dataset[dict[str, Any]]):

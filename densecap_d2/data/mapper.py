@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..structures import Captions, ObjectContext
 from .datasets.usable import require_stated_size, usable_phrases
-from .media.images import ImageError, in_order, read_image
+from .media.images import ImageError, Photo, in_order, read_image
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +67,10 @@ class CaptionMapper:
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """Return the model's input, or raise `ImageError` for an image that cannot be used."""
         return self.map_pixels(record, read_image(record["file_name"]))
+
+    def map_photo(self, photo: Photo) -> dict[str, Any]:
+        """Return the input for inference, whose results will be in the photo's own size."""
+        return self.map_pixels({}, photo.pixels) | {"height": photo.size[0], "width": photo.size[1]}
 
     def map_pixels(self, record: Mapping[str, Any], rgb: NDArray[np.uint8]) -> dict[str, Any]:
         """Return the model's input for an image that has been read.

@@ -32,6 +32,11 @@ def usable_device(device: str) -> str:
     return device
 
 
+def default_batch_size(device: str) -> int:
+    """Return how many images to run at once. A CPU gains nothing from more than a few."""
+    return 4 if torch.device(device).type == "cpu" else 32
+
+
 def device_for(runtime: str, device: str | None) -> str | None:
     """Return the device to run on, given the user's choices. None stands for the config's."""
     if runtime not in RUNTIMES:

@@ -30,7 +30,7 @@ def ffmpeg(tmp_path):
 def times(path, every):
     """Return the frames' stated times, and the times that their pixels show."""
     frames = list(read_frames(path, every=every))
-    shown = [frame.pixels.mean() / 20 for frame in frames]
+    shown = [frame.photo.pixels.mean() / 20 for frame in frames]
     return [f.time for f in frames], pytest.approx(shown, abs=0.09)
 
 
@@ -83,21 +83,21 @@ def test_a_turned_or_mirrored_video_reads_as_ffmpeg_shows_it(ffmpeg, degrees, mi
     stored = ffmpeg("-f lavfi -i testsrc=s=64x32:d=0.04 -c:v png stored.mov")
     path = ffmpeg(f"-display_rotation {degrees} {mirror} -i {stored} -c copy phone.mov")
     (frame,) = read_frames(path, every=1)
-    assert np.array_equal(frame.pixels, read_image(ffmpeg(f"-i {path} shown.png")))
+    assert np.array_equal(frame.photo.pixels, read_image(ffmpeg(f"-i {path} shown.png")))
 
 
 def test_an_anamorphic_video_is_stretched_before_it_is_turned(ffmpeg):
     path = ffmpeg(f"-f lavfi -i testsrc=s=32x48:d=0.04 -vf setsar=2 {H264} wide.mp4")
-    assert next(read_frames(path, every=1)).pixels.shape == (48, 64, 3)
+    assert next(read_frames(path, every=1)).photo.pixels.shape == (48, 64, 3)
     path = ffmpeg(f"-display_rotation 90 -i {path} -c copy turned.mp4")
-    assert next(read_frames(path, every=1)).pixels.shape == (64, 48, 3)
+    assert next(read_frames(path, every=1)).photo.pixels.shape == (64, 48, 3)
 
 
 @pytest.mark.parametrize("name", ["pq.mkv", "hlg.mkv"])
 def test_an_hdr_video_has_the_colours_that_it_was_made_from(real_data, name):
     (frame, *_) = read_frames(str(real_data(f"../faults/misread/video/{name}")), every=1)
     stripes = [(220, 30, 30), (30, 200, 30), (30, 30, 220), (243, 243, 243)]
-    np.testing.assert_allclose(frame.pixels[16, 16::32].astype(int), stripes, atol=8)
+    np.testing.assert_allclose(frame.photo.pixels[16, 16::32].astype(int), stripes, atol=8)
 
 
 def test_a_file_with_no_picture_is_named(ffmpeg, tmp_path):

@@ -6,7 +6,8 @@ import logging
 import re
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
@@ -31,6 +32,8 @@ _CODE_POINTS = {
 }
 _HEADER_BYTES = 2**16
 _PILLOW_LIMIT_LOCK = threading.Lock()
+_LARGE_PIXELS = 50_000_000  # To bound the memory, larger images are decoded one at a time.
+_LARGE_LOCK = threading.Lock()
 
 
 class ImageError(InputError):
@@ -45,6 +48,19 @@ class ImageError(InputError):
         self.reason = reason
 
 
+@dataclass(frozen=True)
+class Photo:
+    """Holds an image's RGB pixels, which may be fewer than its own `size` of height and width."""
+
+    pixels: NDArray[np.uint8]
+    size: tuple[int, int]
+
+    @classmethod
+    def of(cls, pixels: NDArray[np.uint8]) -> "Photo":
+        """Return the photo of pixels that have not been reduced."""
+        return cls(pixels, (pixels.shape[0], pixels.shape[1]))
+
+
 def read_image(path: StrPath | bytes, channel_order: str = "RGB") -> NDArray[np.uint8]:
     """Read an image as a viewer shows it: upright, in 8-bit sRGB, with white behind transparency.
 
@@ -57,17 +73,34 @@ def read_image(path: StrPath | bytes, channel_order: str = "RGB") -> NDArray[np.
     Returns:
         (height, width, 3)
     """
+    return in_order(read_photo(path).pixels, channel_order)
 
-    def read(image: Image.Image) -> NDArray[np.uint8]:
-        pixels = to_pixels(image)
+
+def read_photo(path: StrPath | bytes, side: int = MAX_PIXELS) -> Photo:
+    """Read an image as `read_image` does, reduced as far as leaves its long side at least `side`.
+
+    A JPEG is decoded at a half, a quarter or an eighth of its size, which saves time and memory.
+    """
+
+    def read(image: Image.Image) -> Photo:
+        width, height = image.size
+        factor = max(1, max(width, height) // side)
+        image.draft(None, (max(1, width // factor), max(1, height // factor)))
+        is_drafted = image.size != (width, height)
+        size = (width, height) if is_drafted and _is_turned(image) else (height, width)
+        with _LARGE_LOCK if image.width * image.height > _LARGE_PIXELS else nullcontext():
+            photo = Photo.of(to_pixels(image))
         if _has_more_pictures(image):
             part = "page" if image.format == "TIFF" else "frame"
             logger.warning(
                 "%s has several %ss, and only one %s was read.", _name_of(path), part, part
             )
-        return pixels
+        pixels = photo.pixels
+        if (factor := max(photo.size) // side) > 1:
+            pixels = np.array(Image.fromarray(pixels).reduce(factor))
+        return Photo(pixels, size if is_drafted else photo.size)
 
-    return in_order(read_with(path, read), channel_order)
+    return read_with(path, read)
 
 
 def read_with(path: StrPath | bytes, read: Callable[[Image.Image], Read]) -> Read:
@@ -97,7 +130,7 @@ def read_size(path: StrPath) -> tuple[int, int]:
     """Return the height and width that `read_image` would give, from the header where it can."""
     _register_phone_formats()
     with suppress(Exception), Image.open(path) as image:  # `read_image` names any fault.
-        is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        is_turned = _is_turned(image)
         width, height = image.size
         if isinstance(image, TiffImagePlugin.TiffImageFile):  # Its `size` may be turned already.
             width, height = (
@@ -172,6 +205,10 @@ def _decode(path: StrPath | bytes, read: Callable[[Image.Image], Read]) -> Read:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return read(image)
+
+
+def _is_turned(image: Image.Image) -> bool:
+    return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
 
 
 def _has_more_pictures(image: Image.Image) -> bool:

@@ -12,7 +12,7 @@ from av.container import InputContainer
 from numpy.typing import NDArray
 
 from .colours import CodePoints, from_code_points
-from .images import MAX_PIXELS, ImageError, read_image
+from .images import MAX_PIXELS, ImageError, Photo, read_photo
 
 _ENDINGS = (
     ".mp4",
@@ -36,7 +36,7 @@ _UNKNOWN_AVI_LENGTH = 2**30  # FFmpeg states this where it cannot go back to the
 class Frame(NamedTuple):
     """Holds an image, or one frame of a video with its number and its time in seconds."""
 
-    pixels: NDArray[np.uint8]
+    photo: Photo
     number: int | None = None
     time: float | None = None
 
@@ -46,18 +46,21 @@ def is_video(path: str) -> bool:
     return path.lower().endswith(_ENDINGS)
 
 
-def read_frames(path: str, *, every: float, skip: Container[int | None] = ()) -> Iterator[Frame]:
+def read_frames(
+    path: str, *, every: float, skip: Container[int | None] = (), side: int = MAX_PIXELS
+) -> Iterator[Frame]:
     """Yield an image, or the first frame in each `every` seconds of a video, as a player shows it.
 
     Args:
         skip: the numbers of frames to leave out. An image's number is None.
+        side: the long side to which an image may be reduced.
 
     Raises:
         ImageError: the file cannot be read. A video that is cut short first yields what it has.
     """
     if not is_video(path):
         if None not in skip:
-            yield Frame(read_image(path))
+            yield Frame(read_photo(path, side))
         return
     try:
         # Given the name, FFmpeg could take it for an address.
@@ -70,7 +73,7 @@ def read_frames(path: str, *, every: float, skip: Container[int | None] = ()) ->
                     matrix = _display_matrix(frame)
                 if number not in skip:
                     pixels = _to_pixels(path, frame, float(video.sample_aspect_ratio or 1))
-                    yield Frame(_upright(pixels, matrix), number, time)
+                    yield Frame(Photo.of(_upright(pixels, matrix)), number, time)
     except FileNotFoundError:
         raise ImageError(f"{path}: the video does not exist.", "missing_image") from None
     except MemoryError:

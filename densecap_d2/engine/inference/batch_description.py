@@ -55,7 +55,7 @@ class _DescriptionJob(FolderJob):
         self._xmp = xmp
 
     def infer(self, frames: Iterator[Frame]) -> Iterator[dict[str, Any]]:
-        for found in self.predictor.describe_each(pixels for _, pixels in frames):
+        for found in self.predictor.describe_each(photo for _, photo in frames):
             yield {"results": found.pop("regions")} | found
 
     def records(self) -> Iterator[dict[str, Any]]:

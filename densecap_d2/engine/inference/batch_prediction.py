@@ -8,13 +8,12 @@ from itertools import starmap, tee
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from detectron2.config import CfgNode
 from detectron2.utils import comm
-from numpy.typing import NDArray
 
 from ...data import Records, read_image
 from ...data.datasets.matching import GivenBoxes, rows_of_files
+from ...data.media.images import Photo
 from ...data.media.sources import Source
 from ...evaluation.marking import mark_record
 from ...metrics import Meteor
@@ -89,7 +88,7 @@ class _PredictionJob(FolderJob):
         if self._boxes:
             found = self._caption_boxes(frames, self._boxes)
         else:
-            found = self.predictor.each(pixels for _, pixels in frames)
+            found = self.predictor.each(photo for _, photo in frames)
         return ({"results": results} for results in found)
 
     def _caption_boxes(
@@ -98,10 +97,10 @@ class _PredictionJob(FolderJob):
         """Caption each box as its name. One that the model cannot write is itself the caption."""
         waiting: deque[GivenBoxes] = deque()
 
-        def images() -> Iterator[NDArray[np.uint8]]:
-            for source, pixels in frames:
+        def images() -> Iterator[Photo]:
+            for source, photo in frames:
                 waiting.append(given[source])
-                yield pixels
+                yield photo
 
         def their_boxes() -> Iterator[GivenBoxes]:
             while waiting:

@@ -9,13 +9,12 @@ from contextlib import nullcontext
 from typing import Any
 
 import ijson
-import numpy as np
 from detectron2.config import CfgNode
 from detectron2.utils import comm
-from numpy.typing import NDArray
 
 from ...data.formats.predictions import write_predictions
-from ...data.media.images import ImageError
+from ...data.media.ahead import read_ahead
+from ...data.media.images import MAX_PIXELS, ImageError, Photo
 from ...data.media.sources import Source
 from ...data.media.videos import is_video, read_frames
 from ...errors import OutputError
@@ -30,7 +29,7 @@ from .predictor import CaptionPredictor
 
 logger = logging.getLogger(__name__)
 
-Frame = tuple[Source, NDArray[np.uint8]]
+Frame = tuple[Source, Photo]
 Notices = dict[str, Sequence[str]]
 
 
@@ -60,6 +59,7 @@ class FolderJob(ABC):
         if hasattr(self.predictor, "model"):  # An ONNX runtime has none.
             tune_for_cpu(self.predictor.model)
         self.output, self._every = output, every
+        self._side = MAX_PIXELS if any(given.values()) else self.predictor._side
         self._keys = {source: Journal.key(source.path, more) for source, more in given.items()}
         settings = sorted(item for item in options.items() if item[0] != "batch_size")
         name = digest([output.command, self.predictor._digest, settings, every])
@@ -124,13 +124,19 @@ class FolderJob(ABC):
         unreadable: list[str] = []
         waiting: deque[Entry] = deque()
 
+        def read(item: tuple[Source, list[Entry]]) -> Iterable[tuple[Entry, Photo]]:
+            frames = self._frames_to_do(*item)
+            return frames if is_video(item[0].path) else list(frames)
+
         def frames() -> Iterator[Frame]:
             share = list(self._keys)[comm.get_rank() :: comm.get_world_size()]
-            for source in progress(share, unit="file", show=comm.is_main_process()):
+            sources = progress(share, unit="file", show=comm.is_main_process())
+            items = ((x, list(self._journal.entries(self._keys[x]))) for x in sources)
+            for (source, _), result in read_ahead(read, items):
                 try:
-                    for entry, pixels in self._frames_to_do(source):
+                    for entry, photo in result():
                         waiting.append(entry)
-                        yield source, pixels
+                        yield source, photo
                 except ImageError as error:
                     logger.warning("Skipped %s", error)
                     unreadable.append(str(error).replace(source.path, name_of(source), 1))
@@ -139,20 +145,21 @@ class FolderJob(ABC):
             self._journal.add(waiting.popleft() | found)
         return unreadable
 
-    def _frames_to_do(self, source: Source) -> Iterator[tuple[Entry, NDArray[np.uint8]]]:
+    def _frames_to_do(self, source: Source, entries: list[Entry]) -> Iterator[tuple[Entry, Photo]]:
         """Write the previews that a source lacks, and yield its frames that have no results."""
         if self._every is None and is_video(source.path):
             raise ImageError(f"{source.path}: it is a video, which only `densecap predict` takes.")
         key = self._keys[source]
-        done = {e["frame"]: self.output.has_previews(e) for e in self._journal.entries(key)}
+        done = {e["frame"]: self.output.has_previews(e) for e in entries}
         complete = {number for number, has_previews in done.items() if has_previews}
-        for pixels, number, time in read_frames(source.path, every=self._every or 0, skip=complete):
-            height, width, _ = pixels.shape
+        frames = read_frames(source.path, every=self._every or 0, skip=complete, side=self._side)
+        for photo, number, time in frames:
+            height, width = photo.size
             entry = {"key": key, "frame": number, "time": time, "width": width, "height": height}
             if not self.output.has_previews(entry):
-                self.output.write_previews(entry, pixels)
+                self.output.write_previews(entry, photo.pixels)
             if number not in done:
-                yield entry, pixels
+                yield entry, photo
 
     def _write_unfinished_records(self) -> None:
         """Write what is done, unless that would lose a result or disagree with a report."""

@@ -5,27 +5,39 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
+from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from ...data import read_image
-from ...data.media.images import ImageError, to_pixels
+from ...data.media.images import MAX_PIXELS, ImageError, Photo, read_photo, to_pixels
 from ...errors import InputError
 from ...storage.files import StrPath
 from ...structures.boxes import to_xywh
 
-AnyImage = StrPath | bytes | NDArray[np.uint8] | Image.Image
+AnyImage = StrPath | bytes | NDArray[np.uint8] | Image.Image | Photo
 AnyBoxes: TypeAlias = ArrayLike | Boxes | Instances
 AnyNames = Iterable[str | None]
 
+_MIN_SIDE = 1536  # A report's zoom needs this much.
 
-def as_pixels(image: AnyImage) -> NDArray[np.uint8]:
-    """Return an image as RGB (height, width, 3)."""
+
+def useful_side(cfg: CfgNode, tiles: int = 1) -> int:
+    """Return the long side to which a file may be reduced: twice what the model looks at."""
+    is_resized = cfg.INPUT.MIN_SIZE_TEST > 0
+    return max(_MIN_SIDE, 2 * tiles * int(cfg.INPUT.MAX_SIZE_TEST)) if is_resized else MAX_PIXELS
+
+
+def as_photo(image: AnyImage, side: int = MAX_PIXELS) -> Photo:
+    """Return an image's RGB pixels. A file is reduced as far as leaves its long side `side`."""
     if isinstance(image, bytearray | memoryview):
         image = bytes(image)
     if isinstance(image, str | os.PathLike | bytes):
-        return read_image(image)
+        return read_photo(image, side)
+    return image if isinstance(image, Photo) else Photo.of(_as_pixels(image))
+
+
+def _as_pixels(image: NDArray[np.uint8] | Image.Image) -> NDArray[np.uint8]:
     if isinstance(image, Image.Image):
         try:
             return to_pixels(image)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from math import ceil
 from typing import Any, NamedTuple
@@ -17,7 +17,8 @@ from PIL import Image
 from ...choices import DEFAULT_MODEL
 from ...data import CaptionMapper
 from ...data.formats.predictions import output_records
-from ...data.media.images import in_order
+from ...data.media.ahead import read_ahead
+from ...data.media.images import Photo, in_order
 from ...errors import InputError
 from ...modeling import DenseCaptioner, captions_whole_images
 from ...storage.files import StrPath
@@ -25,8 +26,8 @@ from ...structures import Captions
 from ...structures.boxes import to_corners
 from ...text.templates import name_ids
 from ..checkpoints import load_model, model_config, model_digest
-from ..devices import device_for, set_precision
-from .inputs import AnyBoxes, AnyImage, AnyNames, as_names, as_pixels, as_xywh
+from ..devices import default_batch_size, device_for, set_precision
+from .inputs import AnyBoxes, AnyImage, AnyNames, as_names, as_photo, as_xywh, useful_side
 from .windows import Window, merge_tiles, tile_windows, windows_for_boxes
 
 Results = list[dict[str, Any]]
@@ -68,7 +69,7 @@ class CaptionPredictor:
         device: str | None = None,
         threshold: float = 0.0,
         top_k: int | None = None,
-        batch_size: int = 4,
+        batch_size: int | None = None,
         precision: str = "float32",
         trunk: StrPath | None = None,
         runtime: str = "torch",
@@ -81,13 +82,14 @@ class CaptionPredictor:
             device: by default the `cfg`'s, which from `get_config` is the best present.
             threshold, top_k: the lowest score and the most regions to keep. By default all that
                 the model's config asks for, which is what scoring needs.
+            batch_size: by default 4 on a CPU and 32 on a GPU. It is halved if memory runs out.
             precision: or "bfloat16", or on a CPU "int8". They change the results a little.
             trunk: a folder with the model's public trunk, in place of downloading it.
             runtime: or "onnx", which exports the model once and runs it with ONNX Runtime, on the
                 CPU. There is then no `model` attribute, and no "bfloat16".
             tiles: also look at `tiles` by `tiles` windows of each image, to find small things.
         """
-        if batch_size < 1 or (top_k is not None and top_k < 1):
+        if any(count is not None and count < 1 for count in (batch_size, top_k)):
             raise InputError("batch_size and top_k must be at least 1.")
         self.cfg = cfg = model_config(model, device=device_for(runtime, device), trunk=trunk)
         if tiles not in range(1, 2 if captions_whole_images(cfg) else _MAX_TILES + 1):
@@ -113,7 +115,8 @@ class CaptionPredictor:
         self._threshold = threshold
         self._top_k = top_k
         self._tiles = int(tiles)
-        self._batch_size = batch_size
+        self._batch_size = batch_size or default_batch_size(cfg.MODEL.DEVICE)
+        self._side = useful_side(cfg, tiles)
 
     def __call__(
         self, image: AnyImage, boxes: AnyBoxes | None = None, names: AnyNames | None = None
@@ -139,7 +142,7 @@ class CaptionPredictor:
         boxes: Iterable[AnyBoxes] | None = None,
         names: Iterable[AnyNames | None] | None = None,
     ) -> Iterator[Results]:
-        """Yield the results of many images in their order, holding one batch at a time.
+        """Yield the results of many images in their order. A list's files are read ahead.
 
         An image that cannot be used raises an error with its index, after all results before it.
         """
@@ -180,13 +183,21 @@ class CaptionPredictor:
             raise InputError("This takes several images. For one, use predictor(image).")
         lists: dict[str, Any] = {"image": images, "boxes": boxes, "names": names}
         lists = {key: value for key, value in lists.items() if value is not None}
+
+        def request(row: tuple[Any, ...]) -> _Request:
+            if any(part is _NONE_LEFT for part in row):
+                kind = " and ".join(list(lists)[1:])
+                raise InputError(f"There are not as many lists of {kind} as there are images.")
+            return self._request(**dict(zip(lists, row, strict=True)), sentence=sentence)
+
+        rows = zip_longest(*lists.values(), fillvalue=_NONE_LEFT)
         batch: list[_Request] = []
-        for index, row in enumerate(zip_longest(*lists.values(), fillvalue=_NONE_LEFT)):
+        # A generator may overwrite a frame or a file with the next, but our own photos stay.
+        is_fixed = all(isinstance(x, Collection) for x in lists.values())
+        ready = read_ahead(request, rows, lambda row: is_fixed or isinstance(row[0], Photo))
+        for index, (_, result) in enumerate(ready):
             try:
-                if any(part is _NONE_LEFT for part in row):
-                    kind = " and ".join(list(lists)[1:])
-                    raise InputError(f"There are not as many lists of {kind} as there are images.")
-                batch.append(self._request(**dict(zip(lists, row, strict=True)), sentence=sentence))
+                batch.append(result())
             except InputError as error:
                 yield from self._run(batch)
                 error.args = (f"images[{index}]: {error}",)
@@ -206,16 +217,17 @@ class CaptionPredictor:
         """Check what was given for one image, and cut the image into the views to run."""
         if isinstance(image, list | tuple | Iterator):
             raise InputError("This takes one image. For several, use predictor.each(images).")
-        pixels = as_pixels(image)
-        whole = Window(0, 0, pixels.shape[1], pixels.shape[0])
+        # A small given box is looked at in all its pixels.
+        photo = as_photo(image, self._side) if boxes is None else as_photo(image)
+        whole = Window(0, 0, *photo.size[::-1])
         if boxes is None:
             if names is not None:
                 raise InputError("Names need boxes: give one name, or None, for each box.")
             windows = tile_windows(whole, self._tiles)
-            return _Request([self._view(pixels, x, sentence and x == whole) for x in windows], None)
+            return _Request([self._view(photo, x, sentence and x == whole) for x in windows], None)
         if captions_whole_images(self.cfg):
             raise InputError("This model captions whole images, so it takes no boxes.")
-        given = as_xywh(boxes, *pixels.shape[:2])
+        given = as_xywh(boxes, *photo.size)
         wanted = as_names([None] * len(given) if names is None else names, len(given))
         for name in filter(None, wanted):
             self._require_name(name)
@@ -223,7 +235,7 @@ class CaptionPredictor:
         groups = windows_for_boxes(given, whole, margin=margin, min_side=side)
         views = []
         for window, rows in (({whole: []} if sentence else {}) | groups).items():
-            view = self._view(pixels, window, sentence and window == whole)
+            view = self._view(photo, window, sentence and window == whole)
             # What lies far outside shows nothing, and pooling takes time by the box's size.
             sides = np.array([view["width"], view["height"]] * 2)
             corners = to_corners(given[rows] - window.offset).clip(-sides, 2 * sides)
@@ -232,16 +244,14 @@ class CaptionPredictor:
             )
         return _Request(views, given)
 
-    def _view(self, pixels: NDArray[np.uint8], window: Window, sentence: bool) -> _View:
-        mapped = self._mapper.map_pixels({}, window.crop(pixels))
-        return mapped | {"window": window, "sentence": sentence}
+    def _view(self, photo: Photo, window: Window, sentence: bool) -> _View:
+        return self._mapper.map_photo(window.crop(photo)) | {"window": window, "sentence": sentence}
 
     @torch.inference_mode()
     def _run(self, requests: Sequence[_Request]) -> list[_Found]:
-        # Padding would make an image's captions depend on the others in its batch.
         alike = defaultdict(list)
         for view in (view for request in requests for view in request.views):
-            alike[view["image"].shape, "corners" in view, view["sentence"]].append(view)
+            alike["corners" in view, view["sentence"]].append(view)
         for views in alike.values():
             for start in range(0, len(views), self._batch_size):
                 batch = views[start : start + self._batch_size]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...data.media.images import Photo
 from ...metrics.boxes import iou
 from ...structures.boxes import to_corners, to_xywh
 
@@ -28,8 +29,13 @@ class Window(NamedTuple):
     right: int
     bottom: int
 
-    def crop(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        return pixels[self.top : self.bottom, self.left : self.right]
+    def crop(self, photo: Photo) -> Photo:
+        """Return the part of a photo, reduced as the photo is."""
+        (rows, columns, _), (height, width) = photo.pixels.shape, photo.size
+        top, bottom = self.top * rows // height, -(-self.bottom * rows // height)
+        left, right = self.left * columns // width, -(-self.right * columns // width)
+        size = self.bottom - self.top, self.right - self.left
+        return Photo(photo.pixels[top:bottom, left:right], size)
 
     @property
     def offset(self) -> NDArray[np.float64]:

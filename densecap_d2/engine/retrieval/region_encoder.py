@@ -1,5 +1,7 @@
 """Runs a model on images, for an index."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from detectron2.config import CfgNode
@@ -13,7 +15,8 @@ from ...storage.files import StrPath
 from ...storage.hub import find_hub_file
 from ...structures.boxes import to_corners
 from ..checkpoints import load_model, model_config, model_digest
-from ..inference.inputs import AnyImage, as_pixels
+from ..devices import default_batch_size
+from ..inference.inputs import AnyImage, as_photo, useful_side
 from ..inference.predictor import CaptionPredictor
 from .model_summary import ModelSummary
 from .query_encoder import TOWER_FILES, unusable_tower
@@ -41,6 +44,7 @@ class RegionEncoder:
             raise InputError("This model captions whole images, and search needs regions.")
         self.model = captioner
         self.digest = model_digest(cfg, captioner)
+        self.batch_size = default_batch_size(cfg.MODEL.DEVICE)
         self._cfg = cfg
         self._mapper = CaptionMapper(cfg, is_train=False)
         self._memory = next(iter(captioner.parts(PhraseMemory)), None)
@@ -63,20 +67,24 @@ class RegionEncoder:
         space = VectorSpace(basis, mean_phrase, centre, weights)
         return ModelSummary(self.digest, space, files[-1].parent.absolute())
 
+    def read(self, path: str) -> dict[str, Any]:
+        """Return the model's input for a file. Any thread may call it."""
+        return self._mapper.map_photo(as_photo(path, useful_side(self._cfg)))
+
     @torch.inference_mode()
-    def regions(self, pixels: NDArray[np.uint8]) -> Entry:
-        """Return the regions that the model finds in an image."""
-        return self._entry(self.model.index([self._mapper.map_pixels({}, pixels)])[0])
+    def regions(self, inputs: list[dict[str, Any]]) -> list[Entry]:
+        """Return the regions that the model finds in each image of a batch."""
+        return [*map(self._entry, self.model.index(inputs))] if inputs else []
 
     @torch.inference_mode()
     def example(self, image: AnyImage, box: ArrayLike | None) -> Floats:
         """Return the features of a box in an image, or of the whole image."""
-        pixels = as_pixels(image)
-        height, width = pixels.shape[:2]
+        photo = as_photo(image, useful_side(self._cfg))
+        height, width = photo.size
         corners = _corners_in_image([0, 0, width, height] if box is None else box, width, height)
         given = Instances((height, width), pred_boxes=Boxes(torch.from_numpy(corners)))
         given.scores = torch.ones(1)
-        (regions,) = self.model.index([self._mapper.map_pixels({}, pixels)], [given])
+        (regions,) = self.model.index([self._mapper.map_photo(photo)], [given])
         return self._entry(regions).features[0].astype(np.float32)
 
     def _entry(self, regions: IndexedRegions) -> Entry:

@@ -6,11 +6,13 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...choices import DEFAULT_MODEL
-from ...data.media.images import ImageError, read_image
+from ...data.media.ahead import read_ahead
+from ...data.media.images import ImageError
 from ...data.media.sources import find_paths
 from ...errors import InputError, WeightsError
 from ...progress import progress
@@ -89,11 +91,11 @@ class RegionIndex:
 
     def refresh(self) -> None:
         """Look at the inputs again: index new and changed images, and forget removed ones."""
-        for _ in self.refresh_in_steps(find_paths(self._inputs, videos=False)):
+        for _ in self.refresh_in_steps(find_paths(self._inputs, videos=False), in_batches=True):
             pass
 
-    def refresh_in_steps(self, paths: Iterable[str]) -> Generator[int]:
-        """Make `paths` the images of the index, one image at each step.
+    def refresh_in_steps(self, paths: Iterable[str], *, in_batches: bool = False) -> Generator[int]:
+        """Make `paths` the images of the index, one image or one batch at each step.
 
         It yields the number of images that are left. Closing it stores what has been done.
         """
@@ -102,15 +104,19 @@ class RegionIndex:
             with self._lock:
                 self._images = {key: path for key, path in wanted.items() if self._store.has(key)}
             self.failures = []
-            if stale := [key for key in wanted if key not in self._images]:
-                explain_new_model(self._folder, stale)
+            if not (stale := [key for key in wanted if key not in self._images]):
+                return self._flush()
+            explain_new_model(self._folder, stale)
+            encoder = self._encoder()
+            size = encoder.batch_size if in_batches else 1
+            keys = progress(stale, unit="image", show=len(stale) > 1)
+            images = read_ahead(lambda key: encoder.read(wanted[key]), keys)
             try:
-                for done, key in enumerate(progress(stale, unit="image", show=len(stale) > 1)):
-                    yield len(stale) - done
-                    self._add(key, wanted[key])
+                for left in range(len(stale), 0, -size):
+                    yield left
+                    self._add(encoder, islice(images, size), wanted)
             finally:
-                with self._lock:
-                    self._store.flush()
+                self._flush()
 
     def warm_up(self) -> None:
         """Load the text tower now, so that the first query is as quick as the others."""
@@ -154,17 +160,28 @@ class RegionIndex:
             hits = find(query, self._images, top_k)
         return [hit._asdict() for hit in hits if threshold is None or hit.score >= threshold]
 
-    def _add(self, key: ImageKey, path: str) -> None:
-        try:
-            pixels = read_image(path)
-        except ImageError as error:
-            logger.warning("Skipped %s", error)
-            self.failures.append(path)
-        else:
-            entry = self._encoder().regions(pixels)
-            with self._lock:
+    def _add(
+        self,
+        encoder: RegionEncoder,
+        images: Iterable[tuple[ImageKey, Callable[[], dict[str, Any]]]],
+        paths: dict[ImageKey, str],
+    ) -> None:
+        inputs = {}
+        for key, result in images:
+            try:
+                inputs[key] = result()
+            except ImageError as error:
+                logger.warning("Skipped %s", error)
+                self.failures.append(paths[key])
+        entries = encoder.regions(list(inputs.values()))
+        with self._lock:
+            for key, entry in zip(inputs, entries, strict=True):
                 self._store.add(key, entry)
-                self._images[key] = path
+                self._images[key] = paths[key]
+
+    def _flush(self) -> None:
+        with self._lock:
+            self._store.flush()
 
     def _encoder(self) -> RegionEncoder:
         """Return the model, which is loaded only when an image has to be looked at."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data import load_dataset, read_image
+from ...data.media.ahead import read_ahead
 from ...data.media.images import ImageError, read_size
 from ...errors import InputError
 from ...progress import progress
@@ -32,12 +33,12 @@ def teacher_records(
     examiner: Examiner, photographs: Mapping[str, Sequence[NamedBox]], failures: list[str]
 ) -> Iterator[Record]:
     """Yield the labels of each photograph, and add those that cannot be read to `failures`."""
-    paths = iter(progress(photographs, description="Photographs", unit="image"))
-    while batch := list(islice(paths, _PHOTOGRAPHS_AT_ONCE)):
+    images = read_ahead(read_image, progress(photographs, description="Photographs", unit="image"))
+    while batch := list(islice(images, _PHOTOGRAPHS_AT_ONCE)):
         read: dict[str, Photograph] = {}
-        for path in batch:
+        for path, result in batch:
             try:
-                read[path] = read_image(path), photographs[path]
+                read[path] = result(), photographs[path]
             except ImageError as error:
                 logger.warning("Skipped %s", error)
                 failures.append(path)

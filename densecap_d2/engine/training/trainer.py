@@ -32,7 +32,7 @@ from ...metrics.dense import require_protocol
 from ...modeling import Captioner, Resampler, captions_whole_images
 from ...storage.outputs import write_output
 from ..checkpoints import AtomicCheckpointer, build_captioner
-from ..devices import fit_to_machine
+from ..devices import default_batch_size, fit_to_machine
 from ..distributed import share_batch_statistics
 from .context import StorePlan, open_training_stores
 from .hooks import SaveCheckpoints, SaveOnSignal, SeedEachStep, WatchResampling, WriteMetrics
@@ -252,6 +252,7 @@ class CaptionTrainer(DefaultTrainer):
         return EvaluationLoader(
             records,
             CaptionMapper(cfg, is_train=False),
+            batch_size=default_batch_size(cfg.MODEL.DEVICE),
             workers=cfg.DATALOADER.NUM_WORKERS,
             store=StorePlan(cfg, dataset_name, records).open() if with_objects else None,
         )

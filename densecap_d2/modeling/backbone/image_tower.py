@@ -79,7 +79,7 @@ def _download(repository: str, revision: str, path: Path) -> bool:
 
     url = hf_hub_url(repository, _FILE, revision=revision)
     request = partial(
-        dict[str, Any], method="GET", url=url, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
+        dict[str, object], method="GET", url=url, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
     )
 
     def headers(start: int, end: int) -> dict[str, str]:
