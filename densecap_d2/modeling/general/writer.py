@@ -155,7 +155,7 @@ class CaptionWriter:
         is_recent = (self._tokens == recent[:, :1]) | (self._tokens == recent[:, 1:])
         is_repeat = is_recent | ((said[:, kinds.stem] > 0) & ~kinds.repeatable)
         follows_colour = kinds.skin_colour[recent].any(1, keepdim=True)
-        precedes_person = (~is_named & kinds.human[written[:, 0]])[:, None]
+        precedes_person = (~is_named & kinds.human[written[:, :NAME_SLOTS]].any(1))[:, None]
         is_skin = (follows_colour & kinds.human) | (precedes_person & kinds.skin_colour)
         # The name must still fit, and never comes straight after "and".
         needs = torch.where(self._tokens == AND, 3, 2)
