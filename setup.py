@@ -27,7 +27,7 @@ setup(
     },
     # detectron2 is needed too. It is not on PyPI, so it cannot be listed: see docs/install.md.
     install_requires=[
-        "torch>=2.5",
+        "torch>=2.5,<2.11",  # The ONNX export needs its tracer, which a later one may drop.
         "torchvision",
         "fvcore",
         "pycocotools",

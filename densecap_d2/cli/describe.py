@@ -5,7 +5,7 @@ import argparse
 from detectron2.utils import comm
 
 from ..data.media.sources import find_sources
-from ..engine.devices import device_for
+from ..engine.devices import device_for, runtime_for
 from ..engine.distributed import joined_if_launched
 from ..engine.inference.batch_description import RECORDS, TABLE, describe_files
 from .common import interruptible, model_from, predictor_options, start_logging
@@ -14,6 +14,7 @@ from .common import interruptible, model_from, predictor_options, start_logging
 def run(args: argparse.Namespace) -> int:
     """Describe the inputs into the folder, and return 1 if any of them failed, or else 0."""
     start_logging(quiet=True)
+    args.runtime = runtime_for(args.runtime, args.precision)
     args.device = device_for(args.runtime, args.device)
     cfg, sources = model_from(args), find_sources(args.inputs, videos=False)
     with joined_if_launched(cfg.MODEL.DEVICE), interruptible():

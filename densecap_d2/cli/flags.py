@@ -66,8 +66,8 @@ def _add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=_number, default=0.0, metavar="SCORE", help="the lowest score to keep")
     add("--top-k", type=positive, metavar="N", help="the most regions to keep of an image")
     add("--tiles", type=positive, default=1, metavar="N", help="N by N windows find small things")
-    add("--runtime", choices=RUNTIMES, default="torch", help="onnx is for a CPU, and faster")
-    add("--precision", choices=PRECISIONS, default="float32", help="int8 is for a CPU")
+    add("--runtime", choices=RUNTIMES, help="onnx is for a CPU, and faster")
+    add("--precision", choices=PRECISIONS, default="float32", help="int8 implies --runtime onnx")
     add("--batch-size", type=positive, metavar="N", help="by default 4, or 32 on a GPU")
 
 

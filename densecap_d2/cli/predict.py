@@ -6,7 +6,7 @@ from detectron2.utils import comm
 
 from ..data.datasets.matching import given_boxes, truth_for
 from ..data.media.sources import find_sources
-from ..engine.devices import device_for
+from ..engine.devices import device_for, runtime_for
 from ..engine.distributed import joined_if_launched
 from ..engine.inference.batch_prediction import caption_files
 from ..errors import InputError
@@ -17,6 +17,7 @@ from .common import interruptible, model_from, predictor_options, start_logging
 def run(args: argparse.Namespace) -> int:
     """Caption the inputs into the folder, and return 1 if any could not be read, or else 0."""
     start_logging(quiet=True)
+    args.runtime = runtime_for(args.runtime, args.precision)
     args.device = device_for(args.runtime, args.device)
     cfg, sources = model_from(args), find_sources(args.inputs, videos=True)
     truth = (

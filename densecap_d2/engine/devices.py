@@ -1,24 +1,15 @@
 """Fits a model and its arithmetic to the machine that it runs on."""
 
 import logging
-import warnings
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import partial
 from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
-from torch import nn
 
-from ..choices import PRECISIONS, RUNTIMES
+from ..choices import RUNTIMES
 from ..errors import InputError
-from ..modeling import Captioner, WordEmbedding
 
 logger = logging.getLogger(__name__)
-
-# In a smaller layer, rounding the input costs what the product saves.
-MIN_QUANTIZED_WEIGHTS = 2**17
 
 
 def usable_device(device: str) -> str:
@@ -35,6 +26,11 @@ def usable_device(device: str) -> str:
 def default_batch_size(device: str) -> int:
     """Return how many images to run at once. A CPU gains nothing from more than a few."""
     return 4 if torch.device(device).type == "cpu" else 32
+
+
+def runtime_for(runtime: str | None, precision: str) -> str:
+    """Return the runtime that was chosen, or else the one that has this precision."""
+    return runtime or ("onnx" if precision == "int8" else "torch")
 
 
 def device_for(runtime: str, device: str | None) -> str | None:
@@ -69,27 +65,11 @@ def cpu_has_bfloat16() -> bool:
     return flags.exists() and "avx512_bf16" in flags.read_text()
 
 
-def set_precision(model: Captioner, precision: str) -> Callable[[], AbstractContextManager[object]]:
-    """Return a maker of contexts to run the model in. In "int8" it cannot be trained or saved."""
-    if precision not in PRECISIONS or (precision == "int8" and model.device.type != "cpu"):
+def precision_of(device: torch.device, precision: str) -> torch.autocast:
+    """Return a context in which PyTorch runs a model in this precision."""
+    if precision not in ("float32", "bfloat16"):
         raise InputError(
-            f'The precision is "{precision}" and the device {model.device}. '
-            'Use "float32", "bfloat16", or on a CPU "int8".'
+            f'The precision is "{precision}". The runtime "torch" takes "float32" or "bfloat16", '
+            'and "onnx" takes "float32" or "int8".'
         )
-    if precision == "int8":
-        _quantize(model)
-    return partial(torch.autocast, model.device.type, torch.bfloat16, precision == "bfloat16")
-
-
-def _quantize(model: Captioner) -> None:
-    from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
-
-    for embedding in model.parts(WordEmbedding):
-        embedding.untie()
-    chosen = [
-        name
-        for name, layer in model.named_modules()
-        if type(layer) is nn.Linear and layer.weight.numel() >= MIN_QUANTIZED_WEIGHTS
-    ]
-    with warnings.catch_warnings(action="ignore"):  # PyTorch is moving it to a new package.
-        quantize_dynamic(model, dict.fromkeys(chosen, per_channel_dynamic_qconfig), inplace=True)
+    return torch.autocast(device.type, torch.bfloat16, precision == "bfloat16")

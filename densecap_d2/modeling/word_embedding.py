@@ -32,7 +32,6 @@ class WordEmbedding(nn.Module):
         self.register_buffer("spelling", text_to_tensor("", capacity * _BYTES_A_WORD))
         self.register_load_state_dict_post_hook(_read_vocabulary)
         self.vocabulary = Vocabulary()
-        self.output: nn.Module | None = None
 
     def extend(self, words: Iterable[str]) -> None:
         """Add the new ones among `words`, in order, while they fit. Known words keep their rows."""
@@ -63,15 +62,7 @@ class WordEmbedding(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         """Map states (..., D) to the scores of all tokens (..., V)."""
-        if self.output is not None:
-            return self.output(states)
         return F.linear(states, self.weight[: len(self.vocabulary)])
-
-    def untie(self) -> None:
-        """Score words by a layer of their own from now on, which can be quantised."""
-        weight = self.weight[: len(self.vocabulary)].detach()
-        self.output = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
-        self.output.weight = nn.Parameter(weight)
 
     def encode(self, captions: Sequence[str], max_words: int) -> Tensor:
         """Return tokens (N, L): each caption's words, `END`, then `PAD`."""

@@ -10,7 +10,7 @@ from PIL import Image
 from densecap_d2 import CaptionPredictor, DenseCapError, get_config
 from densecap_d2.cli import main
 from densecap_d2.data import read_image
-from densecap_d2.engine import devices as precision
+from densecap_d2.engine.inference.onnx import quantization
 
 from ..helpers import torchrun
 
@@ -73,7 +73,7 @@ def test_paths_arrays_and_pil_images_give_what_default_predictor_does(demo_run, 
 
 @pytest.mark.parametrize("cheap", ["int8", "bfloat16"])
 def test_less_precision_changes_the_results_a_little(cheap, demo_run, scenes_folder, monkeypatch):
-    monkeypatch.setattr(precision, "MIN_QUANTIZED_WEIGHTS", 1000)
+    monkeypatch.setattr(quantization, "MIN_QUANTIZED_WEIGHTS", 1000)
     path, boxes = scenes_folder / "0.png", [[10 * n, 8 * n, 30, 30] for n in range(10)]
     scores = [
         [
@@ -87,13 +87,9 @@ def test_less_precision_changes_the_results_a_little(cheap, demo_run, scenes_fol
         CaptionPredictor(demo_run[0], precision="float16")
 
 
-@pytest.mark.parametrize("cheap", ["int8", "bfloat16"])
-def test_in_less_precision_results_do_not_depend_on_the_batch(
-    cheap, demo_run, scenes_folder, monkeypatch
-):
-    monkeypatch.setattr(precision, "MIN_QUANTIZED_WEIGHTS", 1000)
+def test_in_less_precision_results_do_not_depend_on_the_batch(demo_run, scenes_folder):
     paths = [scenes_folder / f"{index}.png" for index in range(4)]
-    predictor = CaptionPredictor(demo_run[0], device="cpu", precision=cheap, batch_size=4)
+    predictor = CaptionPredictor(demo_run[0], device="cpu", precision="bfloat16", batch_size=4)
     assert list(predictor.each(paths)) == list(map(predictor, paths))
 
 

@@ -21,7 +21,7 @@ from densecap_d2 import CaptionTrainer
 from densecap_d2.cli.common import config_from
 from densecap_d2.data import CaptionMapper
 from densecap_d2.decoding import greedy_search
-from densecap_d2.engine.devices import device_for, fit_to_machine, set_precision
+from densecap_d2.engine.devices import device_for, fit_to_machine, precision_of
 from densecap_d2.errors import InputError
 from densecap_d2.layers import DeformableConv, tune_for_cpu
 from densecap_d2.modeling import Captioner, DenseCaptioner, ETDCCaptionHead, ImageCaptioner, Regions
@@ -49,10 +49,9 @@ def inference(args: argparse.Namespace) -> Figures:
     model = _model(cfg).eval()
     image = CaptionMapper(cfg, is_train=False).map_pixels({}, _photo(HEIGHT, WIDTH))
     device_for(args.runtime, args.device)
-    precision = set_precision(model, args.precision if args.runtime == "torch" else "float32")
 
     def work() -> None:
-        with torch.no_grad(), precision():
+        with torch.no_grad(), precision_of(model.device, args.precision):
             model([image])
 
     if args.runtime == "onnx":

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
 from math import ceil
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from ...structures import Captions
 from ...structures.boxes import to_corners
 from ...text.templates import name_ids
 from ..checkpoints import load_model, model_config, model_digest
-from ..devices import default_batch_size, device_for, set_precision
+from ..devices import default_batch_size, device_for, precision_of, runtime_for
 from .inputs import AnyBoxes, AnyImage, AnyNames, as_names, as_photo, as_xywh, useful_side
 from .windows import Window, merge_tiles, tile_windows, windows_for_boxes
 
@@ -72,7 +73,7 @@ class CaptionPredictor:
         batch_size: int | None = None,
         precision: str = "float32",
         trunk: StrPath | None = None,
-        runtime: str = "torch",
+        runtime: str | None = None,
         tiles: int = 1,
     ) -> None:
         """Load the model.
@@ -85,12 +86,13 @@ class CaptionPredictor:
             batch_size: by default 4 on a CPU and 32 on a GPU. It is halved if memory runs out.
             precision: or "bfloat16", or on a CPU "int8". They change the results a little.
             trunk: a folder with the model's public trunk, in place of downloading it.
-            runtime: or "onnx", which exports the model once and runs it with ONNX Runtime, on the
-                CPU. There is then no `model` attribute, and no "bfloat16".
+            runtime: "torch", or "onnx", which exports the model once and runs it with ONNX Runtime,
+                on the CPU. There is then no `model` attribute. "int8" implies "onnx".
             tiles: also look at `tiles` by `tiles` windows of each image, to find small things.
         """
         if any(count is not None and count < 1 for count in (batch_size, top_k)):
             raise InputError("batch_size and top_k must be at least 1.")
+        runtime = runtime_for(runtime, precision)
         self.cfg = cfg = model_config(model, device=device_for(runtime, device), trunk=trunk)
         if tiles not in range(1, 2 if captions_whole_images(cfg) else _MAX_TILES + 1):
             raise InputError(f"tiles is from 1 to {_MAX_TILES}, and 1 for a whole-image captioner.")
@@ -106,8 +108,9 @@ class CaptionPredictor:
             self._onnx = cached_captioner(cfg, precision, self._digest)
         else:
             self.model = load_model(cfg)
-            self._digest = model_digest(cfg, self.model)  # int8 is about to hide the weights.
-            self._precision = set_precision(self.model, precision)
+            self._digest = model_digest(cfg, self.model)
+            self._precision = partial(precision_of, self.model.device, precision)
+            self._precision()  # This refuses an unknown one now.
         self._mapper = CaptionMapper(cfg, is_train=False)
         # In less precision, a CPU's rounding would depend on the other images of a batch.
         if self._onnx or (precision != "float32" and self.model.device.type == "cpu"):

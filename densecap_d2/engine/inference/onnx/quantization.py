@@ -11,12 +11,13 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
-from ...devices import MIN_QUANTIZED_WEIGHTS
 from .pictures import dead_leaves
 from .runtime import open_session
 
 logger = logging.getLogger(__name__)
 
+# In a smaller layer, rounding the input costs what the product saves.
+MIN_QUANTIZED_WEIGHTS = 2**17
 _MAX_MAP_ERROR = 0.1
 _BETWEEN = ("Add", "Relu", "MaxPool")
 _CALIBRATION_SHAPES = ((480, 640), (640, 480), (240, 320), (960, 960))
