@@ -44,7 +44,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # The model is built before its checkpoint is read, so it sets aside this many rows.
     model.VOCABULARY.CAPACITY = 12000
     model.VOCABULARY.MIN_COUNT = 5
-    # Longer phrases are left out of training, and no longer caption is written.
+    # A caption has at most so many words, and training leaves out longer phrases.
     model.VOCABULARY.MAX_WORDS = 15
 
     # The entry of CAPTION_HEAD_REGISTRY that `ETDCROIHeads` builds.
@@ -84,6 +84,9 @@ def add_densecap_config(cfg: CfgNode) -> None:
     model.PHRASE_MEMORY.CAPACITY = 20000
     model.PHRASE_MEMORY.WIDTH = 384
     model.PHRASE_MEMORY.MAX_WORDS = 9
+    model.PHRASE_MEMORY.NEIGHBOURS = 48
+    model.PHRASE_MEMORY.RANK_SCALE = 14.0  # A neighbour's weight falls by 1 / e over so many ranks.
+    model.PHRASE_MEMORY.OPENING_WORDS = 3  # These nearly always hold the phrase's subject.
     # A step also trains on so many stored phrases for each image, with no picture of them.
     model.PHRASE_MEMORY.PHRASES_PER_IMAGE = 8
     model.PHRASE_MEMORY.TEXT_TOWER = "google/siglip-base-patch16-224"

@@ -23,9 +23,6 @@ from .evidence import fit_directions
 MEMORY_TOKENS = 3
 # Taking this share of the mean region off each region marks down phrases that fit anything.
 CENTRING = 0.5
-_NEIGHBOURS = 48
-_RANK_SCALE = 14  # A neighbour's weight falls by 1 / e over so many ranks.
-_OPENING_WORDS = 3  # These nearly always hold the phrase's subject.
 _MAX_DISTRACTION = 0.7
 _NOISE = 1.0
 _GAP_NOISE = 1.5  # A region lies much farther from its phrase than a similar phrase does.
@@ -76,9 +73,19 @@ class PhraseMemory(nn.Module):
     mean_region: Tensor
 
     def __init__(
-        self, *, capacity: int, vector_width: int, key_width: int, width: int, max_words: int = 9
+        self,
+        *,
+        capacity: int,
+        vector_width: int,
+        key_width: int,
+        width: int,
+        max_words: int = 9,
+        neighbours: int = 48,
+        rank_scale: float = 14.0,
+        opening_words: int = 3,
     ) -> None:
         super().__init__()
+        self.neighbours, self.rank_scale, self.opening_words = neighbours, rank_scale, opening_words
         # These two never learn. As parameters they are halved in a small export.
         self.basis = nn.Parameter(torch.zeros(vector_width, key_width), requires_grad=False)
         self.keys = nn.Parameter(torch.zeros(capacity, key_width), requires_grad=False)
@@ -134,7 +141,7 @@ class PhraseMemory(nn.Module):
 
     def baselines(self, projected: Tensor) -> Tensor:
         """Return how similar each projected region (N, K) is to its nearest phrases, as (N,)."""
-        count = min(_NEIGHBOURS, len(self))
+        count = min(self.neighbours, len(self))
         parts = projected.split(_REGIONS_AT_ONCE)
         return torch.cat([self._similarities(part).topk(count).values.mean(1) for part in parts])
 
@@ -174,8 +181,8 @@ class PhraseMemory(nn.Module):
 
         Only direction and rank are used, which mean the same for a region and for a phrase.
         """
-        nearest, rows = similarities.topk(min(_NEIGHBOURS, similarities.shape[1]))
-        weights = (-torch.arange(rows.shape[1], device=rows.device) / _RANK_SCALE).exp()
+        nearest, rows = similarities.topk(min(self.neighbours, similarities.shape[1]))
+        weights = (-torch.arange(rows.shape[1], device=rows.device) / self.rank_scale).exp()
         ids = self.words[rows].long()
         weights = (weights * nearest.isfinite())[..., None] * (ids != PAD)
         tokens = [
@@ -188,8 +195,8 @@ class PhraseMemory(nn.Module):
                 )
             )
             for norm, part in (
-                (self.opening, slice(_OPENING_WORDS)),
-                (self.rest, slice(_OPENING_WORDS, None)),
+                (self.opening, slice(self.opening_words)),
+                (self.rest, slice(self.opening_words, None)),
             )
         ]
         direction = self.vector(F.normalize(centred, dim=1) * centred.shape[1] ** 0.5)
