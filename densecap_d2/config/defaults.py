@@ -190,6 +190,8 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.CAUTION.MIN_DETAILS = 0.1
     cfg.TEST.CAUTION.BREVITY = 0.3  # That product includes the chance of going on, to this power.
     cfg.TEST.CAUTION.MIN_ENDING = 0.1  # It is then cut back to where an end was this likely.
+    # After the name, the evidence adds at most this to the logit of a word that is no colour.
+    cfg.TEST.CAUTION.MAX_EVIDENCE = 1.0
     # Words such as "patch" or "edge" are not taken for names, unless they are listed here.
     cfg.TEST.EXTRA_NAMES = []
     cfg.TEST.KEYWORD_SCORE = 0.3  # The name of a region with this score is a keyword.

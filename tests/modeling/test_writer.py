@@ -12,7 +12,7 @@ from densecap_d2.text.templates import NAME, NO_WORD, RESERVED_WORDS, A, name_id
 
 WORDS = "man woman dog dogs apple phone cell black white red small on with next to the running"
 VOCABULARY = Vocabulary(list(dict.fromkeys([*RESERVED_WORDS, *WORDS.split()])))
-CAUTION = Caution(0.55, 4.0, 0.35, 0.1, 0.3, 0.1)
+CAUTION = Caution(0.55, 4.0, 0.35, 0.1, 0.3, 0.1, 1.0)
 
 
 class Scripted:
@@ -28,10 +28,10 @@ class Scripted:
         return states
 
 
-def write(logits, name=None, caution=CAUTION):
+def write(logits, name=None, caution=CAUTION, evidence=0.0):
     kinds = word_kinds(VOCABULARY.words, torch.device("cpu"))
     given = torch.tensor([name_ids(VOCABULARY, name) if name else [PAD, PAD]] * logits.shape[1])
-    written = CaptionWriter(Scripted(logits), kinds, 0.0, caution, 8)(given)
+    written = CaptionWriter(Scripted(logits), kinds, evidence, caution, 8)(given)
     return [[*map(VOCABULARY.decode, x.tolist())] for x in (written.names, written.captions)]
 
 
@@ -80,3 +80,18 @@ def test_a_doubtful_detail_is_left_out(chance, caption):
 def test_the_words_for_people_count_as_one(man, name):
     first = {"man": man, "woman": 0.6 - man, "dog": 0.4}
     assert write(script(first, {NO_WORD: 1}, {A: 1}, {NAME: 1}))[0] == [name]
+
+
+def test_a_colour_and_is_followed_by_a_colour():
+    unsure = {"white": 0.2, "red": 0.19, "the": 0.3, "small": 0.31}
+    steps = [{"dog": 1}, {NO_WORD: 1}, {A: 1}, {"black": 1}, {"and": 1}, unsure, {NAME: 1}]
+    assert write(script(*steps))[1] == ["a black and white dog"]
+
+
+@pytest.mark.parametrize(("word", "caption"), [("phone", "a dog"), ("red", "a red dog")])
+def test_before_the_name_the_evidence_urges_only_a_colour(word, caption):
+    evidence = torch.zeros(1, len(VOCABULARY))
+    evidence[0, VOCABULARY.known_ids(word)] = 9
+    third, last = {word: 0.01, NAME: 0.99}, {NAME: 1} if word in caption else {END: 1}
+    logits = script({"dog": 1}, {NO_WORD: 1}, {A: 1}, third, last)
+    assert write(logits, evidence=evidence)[1] == [caption]
