@@ -34,15 +34,10 @@ def predictor(general_trunk):
 def test_it_is_small_and_is_the_model_of_its_config():
     assert sum(path.stat().st_size for path in FOLDER.iterdir()) <= 40e6
     shipped, trained = (
-        {
-            key: value
-            for top in ("MODEL", "INPUT", "SOLVER", "TEST")
-            for key, value in leaves(cfg, top)
-        }
+        {key: value for top in ("MODEL", "INPUT", "TEST") for key, value in leaves(cfg, top)}
         for cfg in map(get_config, ("general", "everyday/general.yaml"))
     )
-    changed = {key for key in shipped if shipped[key] != trained[key]} - {"SOLVER.AMP.ENABLED"}
-    changed = {key for key in changed if ".ACN." not in key and "ZERO_INIT" not in key}
+    changed = {key for key in shipped if shipped[key] != trained[key]}
     assert changed == {"MODEL.WEIGHTS", "MODEL.PHRASE_MEMORY.FILE"}
 
 

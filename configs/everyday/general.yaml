@@ -40,7 +40,7 @@ MODEL:
     HIDE_OVERLAPPING: True
   PHRASE_MEMORY:
     ENABLED: True
-    FILE: output/general/captioned/phrases.safetensors
+    FILE: output/general/labels/phrases.safetensors
     CAPACITY: 24000
     MAX_WORDS: 12
     PHRASES_PER_IMAGE: 16
@@ -70,8 +70,14 @@ SOLVER:
 TEST:
   DETECTIONS_PER_IMAGE: 28
   DISTINCT_WORDS: True
-  EVIDENCE_WEIGHT: 80.0
+  CAPTION_SCORE_POWER: 1.0
+  EVIDENCE_WEIGHT: 160.0
+  CAUTION:
+    MIN_SHARE: 0.8
+    MIN_DETAILS: 0.15
   REPEAT_OVERLAP: 0.7
-  REPEAT_FACTOR: 0.8
+  REPEAT_SHARE: 0.4
+  REPEAT_FACTOR: 0.7
+  BACKGROUND_FACTOR: 0.6
   WINDOW_MARGIN: 0.6
 OUTPUT_DIR: output/general/run

@@ -178,8 +178,12 @@ def add_densecap_config(cfg: CfgNode) -> None:
     # A region repeats a better one with the same English subject if this share of the smaller lies
     # in the larger. Its score is then cut to a tenth. 0: no region is marked down.
     cfg.TEST.REPEAT_OVERLAP = 0.0
+    cfg.TEST.REPEAT_SHARE = 0.1  # A repeat is kept, since it may be one of a crowd of things.
     # Any other region keeps this share for each better one with its name, or else its caption.
     cfg.TEST.REPEAT_FACTOR = 0.5
+    cfg.TEST.BACKGROUND_FACTOR = (
+        1.0  # A region that is named as a wall or the sky keeps this share.
+    )
     # How sure a model with names must be of what it writes.
     cfg.TEST.CAUTION = CfgNode()
     # A colour, or a word such as "woman", needs this share of the probability of its kind.
@@ -190,8 +194,6 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.CAUTION.MIN_DETAILS = 0.1
     cfg.TEST.CAUTION.BREVITY = 0.3  # That product includes the chance of going on, to this power.
     cfg.TEST.CAUTION.MIN_ENDING = 0.1  # It is then cut back to where an end was this likely.
-    # After the name, the evidence adds at most this to the logit of a word that is no colour.
-    cfg.TEST.CAUTION.MAX_EVIDENCE = 1.0
     # Words such as "patch" or "edge" are not taken for names, unless they are listed here.
     cfg.TEST.EXTRA_NAMES = []
     cfg.TEST.KEYWORD_SCORE = 0.3  # The name of a region with this score is a keyword.

@@ -15,6 +15,10 @@ LINKS = _words(
     into onto through off out towards toward atop underneath beneath as while past during among"""
 )
 COLOURS = _words("black white red blue green brown gray yellow orange pink purple silver gold tan")
+BACKGROUNDS = _words(
+    """wall floor ceiling sky ground road grass field street sidewalk water snow sand sea building
+    pavement earth room carpet rug"""
+)
 PERSONS = _words(
     """person man woman boy girl child baby toddler teenager player skier surfer snowboarder
     skateboarder rider cyclist biker batter catcher umpire chef worker soldier officer climber hiker

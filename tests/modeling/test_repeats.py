@@ -3,7 +3,12 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from densecap_d2.modeling.general.repeats import number_words, repeat_factors, subject_tokens
+from densecap_d2.modeling.general.repeats import (
+    background_factors,
+    number_words,
+    repeat_factors,
+    subject_tokens,
+)
 from densecap_d2.text import Vocabulary
 from densecap_d2.text.english import subject_of
 
@@ -35,3 +40,8 @@ def test_a_repeat_marks_no_other_region_down():
 def test_a_score_is_halved_for_each_better_region_with_its_caption():
     captions = ["a cat", "a cat", "a cat", "a cat on a bed", "cat a", "a cat"]
     assert factors(captions, [0, 50, 1, 100, 150, 200]) == pytest.approx([1, 0.5, 0.1, 1, 1, 1 / 8])
+
+
+def test_only_a_background_is_marked_down():
+    tokens, words = number_words(["wall", "wall clock", "brick wall", "dog", ""])
+    assert background_factors(tokens[None], words, 0.5).tolist() == [[0.5, 1, 0.5, 1, 1]]

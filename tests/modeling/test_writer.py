@@ -12,7 +12,7 @@ from densecap_d2.text.templates import NAME, NO_WORD, RESERVED_WORDS, A, name_id
 
 WORDS = "man woman dog dogs apple phone cell black white red small on with next to the running"
 VOCABULARY = Vocabulary(list(dict.fromkeys([*RESERVED_WORDS, *WORDS.split()])))
-CAUTION = Caution(0.55, 4.0, 0.35, 0.1, 0.3, 0.1, 1.0)
+CAUTION = Caution(0.55, 4.0, 0.35, 0.1, 0.3, 0.1)
 
 
 class Scripted:
@@ -89,7 +89,7 @@ def test_a_colour_and_is_followed_by_a_colour():
 
 
 @pytest.mark.parametrize(("word", "caption"), [("phone", "a dog"), ("red", "a red dog")])
-def test_before_the_name_the_evidence_urges_only_a_colour(word, caption):
+def test_the_evidence_urges_only_a_colour(word, caption):
     evidence = torch.zeros(1, len(VOCABULARY))
     evidence[0, VOCABULARY.known_ids(word)] = 9
     third, last = {word: 0.01, NAME: 0.99}, {NAME: 1} if word in caption else {END: 1}

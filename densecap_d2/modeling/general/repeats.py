@@ -9,14 +9,18 @@ from torch.nn import functional as F
 from ...layers import shared_areas, while_loop
 from ...text import FIRST_WORD, PAD, Vocabulary
 from ...text.english import WordRoles
+from ...text.names import BACKGROUNDS
 
-# A repeat is kept, since it may be one of a crowd of things that the better region holds.
-_REPEAT_FACTOR = 0.1
 _MAX_PASSES = 2**31
 
 
 def repeat_factors(
-    boxes: Tensor, tokens: Tensor, words: Sequence[str], overlap: float, factor: float = 0.5
+    boxes: Tensor,
+    tokens: Tensor,
+    words: Sequence[str],
+    overlap: float,
+    factor: float = 0.5,
+    share: float = 0.1,
 ) -> Tensor:
     """Return the share (B, R) of its score that each region keeps.
 
@@ -26,6 +30,7 @@ def repeat_factors(
         overlap: a region repeats a better one that has its subject, and is no repeat itself, if
             this share of the smaller box lies in the larger.
         factor: what any other region keeps for each better one with the same tokens.
+        share: what a repeat keeps.
     """
     tokens = torch.where(tokens >= FIRST_WORD, tokens, PAD)
     ranks = torch.arange(tokens.shape[1], device=tokens.device)
@@ -41,7 +46,14 @@ def repeat_factors(
     start = subjects >= 0, subjects < 0
     kept, _ = while_loop(lambda new, old: (new ^ old).any(), settle, start, _MAX_PASSES)
     times_said = (better & (tokens[:, None] == tokens[:, :, None]).all(3)).float().sum(2)
-    return torch.where(kept, factor**times_said, _REPEAT_FACTOR)
+    return torch.where(kept, factor**times_said, share)
+
+
+def background_factors(tokens: Tensor, words: Sequence[str], factor: float) -> Tensor:
+    """Return (B, R): `factor` where a name (B, R, L) is of a wall, the sky or the like, else 1."""
+    table = [False] * FIRST_WORD + [word in BACKGROUNDS for word in words]
+    subjects = subject_tokens(tokens.flatten(0, 1), words).view_as(tokens[:, :, 0])
+    return torch.where(torch.tensor(table, device=tokens.device)[subjects], factor, 1.0)
 
 
 def _shared_of_smaller(boxes: Tensor) -> Tensor:

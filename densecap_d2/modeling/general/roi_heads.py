@@ -21,7 +21,7 @@ from ..caption_head import Regions
 from ..etdc.roi_heads import ETDCROIHeads, Features, Objects
 from .naming_head import NamingCaptionHead
 from .region_embedder import RegionEmbedder
-from .repeats import number_words, repeat_factors
+from .repeats import background_factors, number_words, repeat_factors
 
 _SENTENCE_WEIGHT = 0.5
 
@@ -51,6 +51,8 @@ class GeneralROIHeads(ETDCROIHeads):
         region_embedder: RegionEmbedder | None = None,
         repeat_overlap: float = 0.0,
         repeat_factor: float = 0.5,
+        repeat_share: float = 0.1,
+        background_factor: float = 1.0,
         **etdc: Any,
     ) -> None:
         """Join the parts. `from_config` names the config key behind each argument."""
@@ -58,6 +60,8 @@ class GeneralROIHeads(ETDCROIHeads):
         self.region_embedder = region_embedder
         self.repeat_overlap = repeat_overlap
         self.repeat_factor = repeat_factor
+        self.repeat_share = repeat_share
+        self.background_factor = background_factor
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -65,6 +69,8 @@ class GeneralROIHeads(ETDCROIHeads):
             "region_embedder": _region_embedder(cfg, input_shape),
             "repeat_overlap": cfg.TEST.REPEAT_OVERLAP,
             "repeat_factor": cfg.TEST.REPEAT_FACTOR,
+            "repeat_share": cfg.TEST.REPEAT_SHARE,
+            "background_factor": cfg.TEST.BACKGROUND_FACTOR,
         }
 
     def _ranking(self, detected: Sequence[Instances], scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,7 +98,11 @@ class GeneralROIHeads(ETDCROIHeads):
         if not self.repeat_overlap:
             return order, scores
         boxes, tokens = (x.gather(1, order[:, :, None].expand_as(x)) for x in (boxes, tokens))
-        factors = repeat_factors(boxes, tokens, words, self.repeat_overlap, self.repeat_factor)
+        factors = repeat_factors(
+            boxes, tokens, words, self.repeat_overlap, self.repeat_factor, self.repeat_share
+        )
+        if self.background_factor != 1:
+            factors = factors * background_factors(tokens, words, self.background_factor)
         scores = torch.where(scores < 0, scores, scores * factors)
         moves = scores.argsort(dim=1, descending=True, stable=True)
         return order.gather(1, moves), scores.gather(1, moves)

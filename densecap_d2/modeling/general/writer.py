@@ -24,7 +24,6 @@ class Caution(NamedTuple):
     min_details: float
     brevity: float
     min_ending: float
-    max_evidence: float
 
 
 class NamedCaptions(NamedTuple):
@@ -55,8 +54,12 @@ class CaptionWriter:
         caution: Caution,
         max_words: int,
     ) -> None:
-        """Prepare to write once. The `evidence` (N, V) is added to the captions' logits."""
-        self._decoding, self._kinds, self._evidence = decoding, kinds, evidence
+        """Prepare to write once. The `evidence` (N, V) is added to the logits of regions' captions."""
+        self._decoding, self._kinds = decoding, kinds
+        # It may forbid any word, but urges only colours. A region's vector shows its surroundings
+        # too, and would make a floor "a toilet floor".
+        evidence = evidence * torch.ones_like(kinds.colour)
+        self._evidence = torch.where(kinds.colour, evidence, evidence.clamp(max=0))
         self._caution, self._max_words = caution, max_words
         self._tokens = torch.arange(kinds.stem.shape[0], device=kinds.stem.device)
 
@@ -119,11 +122,11 @@ class CaptionWriter:
         length = torch.where(live & (is_whole | (latest == NAME)), count, length)
 
         # These are the words' probabilities if the caption goes on.
-        logits = logits + self._bounded_evidence(is_named, is_sentence)
+        logits = logits + self._evidence * ~is_sentence[:, None]
         chances = torch.where(self._tokens == END, -1e4, logits).softmax(1)
         is_open = ~is_named & (count > 0)
         pooled = self._pool_colours(chances, is_open & kinds.determiner[latest])
-        is_second_colour = (is_open & (latest == AND) & kinds.colour[written[:, -2]])[:, None]
+        is_second_colour = ((latest == AND) & kinds.colour[written[:, -2]])[:, None]
         chances = torch.where(is_second_colour, chances * kinds.colour, pooled)
         # Before the name, a word must be likely enough to be said at all.
         floor = caution.min_quality * (is_open & (latest != AND)).float()
@@ -139,16 +142,6 @@ class CaptionWriter:
         live = live & is_sure & (room > 0)
         written = torch.cat([written, torch.where(live, word, PAD)[:, None]], dim=1)
         return live, written, sureness, length, *self._decoding.state
-
-    def _bounded_evidence(self, is_named: Tensor, is_sentence: Tensor) -> Tensor:
-        """Return the evidence (N, V), which may forbid any word but urges little besides colours.
-
-        A region's vector shows its surroundings too, and would make a floor "a toilet floor".
-        """
-        bound = (self._caution.max_evidence * is_named.float())[:, None]
-        is_free = self._kinds.colour | is_sentence[:, None]
-        evidence = self._evidence + torch.zeros_like(bound)
-        return torch.where(is_free, evidence, evidence.minimum(bound))
 
     def _pool_colours(self, chances: Tensor, is_boosted: Tensor) -> Tensor:
         """Give all the colours' probability to one that is clearly the best, or else to no colour.
