@@ -57,7 +57,7 @@ def tiny_named_config(scenes, folder):
     labels = str(scenes / "regions.json")
     phrases = sorted({x["caption"] for image in load_dataset(labels) for x in image["annotations"]})
     phrases = [" ".join(phrase.split()[:7]) for phrase in phrases]
-    phrases += ["a picture of some shapes on a plain ground"] * 20
+    phrases = ["a picture of some shapes on a plain ground"] * 50 + phrases
     bank = PhraseBank(phrases, torch.randn(len(phrases), 768), torch.zeros(768))
     (folder.parent / f"{folder.name}.safetensors").write_bytes(bank.to_bytes())
     options = {"MODEL.WEIGHTS": "", "MODEL.TIMM.WEIGHTS": "", "MODEL.TIMM.OUT_INDICES": [0]}

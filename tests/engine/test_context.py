@@ -27,7 +27,7 @@ def test_stored_context_equals_context_made_on_the_fly(tmp_path, detector):
     cfg = tiny_config(CONTEXT | detector(tmp_path) | classifier(tmp_path))
     assert StorePlan(cfg, "tiny").fill() == []
     extractor, objects = ObjectExtractor.from_config(cfg), 0
-    for (image,) in CaptionTrainer.build_test_loader(cfg, "tiny"):
+    for image in (x for batch in CaptionTrainer.build_test_loader(cfg, "tiny") for x in batch):
         stored, fresh = image["objects"], extractor(image["image"])
         objects += len(stored)
         assert stored.names == fresh.names
@@ -54,7 +54,7 @@ def test_default_predictor_runs_the_detector_itself_and_no_checkpoint_holds_it(
     options = CONTEXT | detectron2_detector(tmp_path) | {"OUTPUT_DIR": str(tmp_path / "run")}
     assert main(["context", *tiny_arguments(options)]) == 0
     model = train(tiny_config(options)).model.eval()
-    (stored,) = next(iter(CaptionTrainer.build_test_loader(tiny_config(options), "tiny")))
+    stored, *_ = next(iter(CaptionTrainer.build_test_loader(tiny_config(options), "tiny")))
     shutil.rmtree(tmp_path / "cache")
 
     predictor = DefaultPredictor(get_config(tmp_path / "run"))

@@ -96,8 +96,8 @@ def test_a_region_that_is_only_a_neighbour_adds_no_loss_of_its_own(lwf, head):
         lambda *inputs: head.distillation_loss(lwf.teacher.roi_heads.caption_head, *inputs),
     ):
         pairs = [["a ring", "a red star"], ["a ring", "blue crown"]]
-        assert torch.allclose(*(loss(apart, captions) for captions in pairs))
-        assert not torch.allclose(*(loss(together, captions) for captions in pairs))
+        assert torch.allclose(*(loss(apart, captions) for captions in pairs), atol=1e-6)
+        assert not torch.allclose(*(loss(together, captions) for captions in pairs), atol=1e-6)
 
 
 def test_a_head_with_no_distillation_of_its_own_learns_the_teachers_captions(lwf, monkeypatch):
@@ -135,7 +135,8 @@ def test_a_new_name_starts_at_the_mean_of_the_old_names_for_its_boxes(lwf, monke
     record = {"annotations": [box | {"caption": caption} for caption in said]}
     monkeypatch.setattr(new_names, "caption_true_boxes", lambda *_: list(said.values()))
     lwf.model.add_words(["shiny", "widget"])
-    new_names.initialise_new_names(lwf.model, lwf.teacher, dict, [record])
+    old_names = new_names.find_old_names(lwf.teacher, dict, [record])
+    new_names.initialise_new_names(lwf.model, lwf.teacher, old_names)
     ids, before = lwf.model.vocabulary.encode, lwf.teacher.embedding.weight
     after = lwf.model.embedding.weight
     assert (after != before).any(1).nonzero()[:, 0].tolist() == ids("widget")

@@ -34,7 +34,7 @@ def test_cocos_tokenisation_keeps_each_text_on_its_own_line():
 
 
 def test_odd_text_is_scored_as_text_and_what_is_left_out_is_said(meteor, caplog):
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.INFO, logger="densecap_d2")
     odd = "a ||| dog\nruns\u2028for $5 <script> 🐕"
     truth = {1: [odd], "b": ["a cat sits on a mat"], 3: ["not predicted"]}
     scores = score_image_captions(truth, {1: odd, "b": truth["b"][0], 9: "unknown"}, meteor)

@@ -30,12 +30,17 @@ def test_describe_gives_what_the_predictor_gives(serve, named_run, image):
     server = serve(predictor=(predictor := CaptionPredictor(named_run)))
     assert server.health() == {"status": "ok", "queued": 0, "album": None}
     answers = []
-    for options in ({}, {"boxes": BOXES}, {"boxes": BOXES, "names": ["ring", None]}, {"boxes": []}):
+    for options in (
+        {},
+        {"boxes": BOXES},
+        {"boxes": BOXES, "names": ["square", None]},
+        {"boxes": []},
+    ):
         params = {name: json.dumps(value) for name, value in options.items()}
         answers.append(server.post("describe", content=image, params=params).json())
         assert answers[-1] == predictor.describe(image, **options)
     assert answers[0]["regions"]
-    assert answers[2]["regions"][0]["name"] == "ring"
+    assert answers[2]["regions"][0]["name"] == "square"
     assert "no album" in server.get("search?q=red").json()["detail"]
 
 

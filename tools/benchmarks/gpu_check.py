@@ -25,7 +25,7 @@ from torch import Tensor
 from densecap_d2 import CaptionPredictor, CaptionTrainer
 from densecap_d2.data import CaptionMapper, load_dataset
 from densecap_d2.data.formats.predictions import prediction_records
-from densecap_d2.engine.checkpoints import load_model
+from densecap_d2.engine.checkpoints import build_captioner, load_model
 from densecap_d2.engine.devices import usable_device
 from densecap_d2.engine.training.context import StorePlan, datasets_with_objects
 from densecap_d2.modeling import Captioner, DenseCaptioner, Resampler
@@ -106,8 +106,20 @@ def _start_on_cpu(cfg: CfgNode) -> Figures:
     for name in datasets_with_objects(cfg):
         StorePlan(cfg, name).fill()
     options = {"MODEL.DEVICE": "cpu", "SOLVER.IMS_PER_BATCH": 1, "DATALOADER.NUM_WORKERS": 0}
-    _resume(changed(cfg, options | SMALL_IMAGES | {"DATASETS.TEST": ()}), 0, 1)
+    first = changed(cfg, options | SMALL_IMAGES | {"DATASETS.TEST": ()})
+    _resume(changed(first, {"MODEL.WEIGHTS": first.MODEL.WEIGHTS or _random_trunk(first)}), 0, 1)
     return {"batch": cfg.SOLVER.IMS_PER_BATCH}
+
+
+def _random_trunk(cfg: CfgNode) -> str:
+    """Write a backbone that stands in for a pretrained one, whose norms have seen data."""
+    tensors = build_captioner(cfg).backbone.state_dict(prefix="backbone.")
+    for name, tensor in tensors.items():
+        if name.endswith("running_mean"):
+            tensor.normal_(std=0.01)
+    path = f"{cfg.OUTPUT_DIR}_backbone.pth"
+    torch.save({"model": tensors}, path)
+    return path
 
 
 def _train_mixed(cfg: CfgNode) -> Figures:

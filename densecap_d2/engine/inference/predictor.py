@@ -208,7 +208,8 @@ class CaptionPredictor:
             if len(batch) == self._batch_size:
                 yield from self._run(batch)
                 batch = []
-        yield from self._run(batch)
+        if batch:
+            yield from self._run(batch)
 
     def _request(
         self,

@@ -6,13 +6,13 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...choices import DEFAULT_MODEL
 from ...data.media.ahead import read_ahead
-from ...data.media.images import ImageError
+from ...data.media.images import ImageError, read_with
 from ...data.media.sources import find_paths
 from ...errors import InputError, WeightsError
 from ...progress import progress
@@ -104,7 +104,9 @@ class RegionIndex:
             with self._lock:
                 self._images = {key: path for key, path in wanted.items() if self._store.has(key)}
             self.failures = []
-            if not (stale := [key for key in wanted if key not in self._images]):
+            stale = [key for key in wanted if key not in self._images]
+            # Files that stay unreadable must not make each search load the model.
+            if not (stale := list(dropwhile(lambda key: self._is_unreadable(wanted[key]), stale))):
                 return self._flush()
             explain_new_model(self._folder, stale)
             encoder = self._encoder()
@@ -171,13 +173,24 @@ class RegionIndex:
             try:
                 inputs[key] = result()
             except ImageError as error:
-                logger.warning("Skipped %s", error)
-                self.failures.append(paths[key])
+                self._skip(paths[key], error)
         entries = encoder.regions(list(inputs.values()))
         with self._lock:
             for key, entry in zip(inputs, entries, strict=True):
                 self._store.add(key, entry)
                 self._images[key] = paths[key]
+
+    def _is_unreadable(self, path: str) -> bool:
+        try:
+            read_with(path, lambda image: image.load())
+        except ImageError as error:
+            self._skip(path, error)
+            return True
+        return False
+
+    def _skip(self, path: str, error: ImageError) -> None:
+        logger.warning("Skipped %s", error)
+        self.failures.append(path)
 
     def _flush(self) -> None:
         with self._lock:

@@ -54,7 +54,7 @@ class CaptionWriter:
         caution: Caution,
         max_words: int,
     ) -> None:
-        """Prepare to write once. The `evidence` (N, V) is added to the logits of regions' captions."""
+        """Prepare to write once. The `evidence` (N, V) guides captions, and not sentences."""
         self._decoding, self._kinds = decoding, kinds
         # It may forbid any word, but urges only colours. A region's vector shows its surroundings
         # too, and would make a floor "a toilet floor".

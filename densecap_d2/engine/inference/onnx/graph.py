@@ -131,8 +131,9 @@ def _name_slots(names: Tensor, count: Size, is_whole: Tensor) -> Tensor:
     """Return what `NamingCaptionHead.write` takes, of the names of `count` given boxes, if any."""
     rows = is_whole.shape[0]
     free = rows - count * (torch.as_tensor(names.shape[0]) > 0).long()
+    names = torch.cat([names, names.new_full((free, NAME_SLOTS), PAD)])
     # This fails, as it should, if there are names, but not one for each box.
-    names = torch.cat([names, names.new_full((free, NAME_SLOTS), PAD)]).view(rows, NAME_SLOTS)
+    names = torch.cat([names, is_whole[:, None].long()], dim=1)[:, :NAME_SLOTS]
     slots = torch.where(names[:, 1:] == PAD, names, names.flip(1))
     is_taken = (slots[:, :1] != PAD) | is_whole[:, None]
     return torch.where(is_taken & (slots == PAD), NO_WORD, slots)
