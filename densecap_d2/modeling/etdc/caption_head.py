@@ -117,7 +117,9 @@ class ETDCCaptionHead(CaptionHead):
 
     def loss(self, regions: Regions, captions: Sequence[str]) -> dict[str, Tensor]:
         """Return L_caption of Eq. 10, the mean cross-entropy of the words and of each end."""
-        return {"loss_caption": self._cross_entropy(self.encode(regions), captions)}
+        return {
+            "loss_caption": self._cross_entropy(self.encode(regions), captions, regions.supervised)
+        }
 
     def generate_tokens(self, regions: Regions) -> tuple[Tensor, Tensor]:
         """Caption all regions of all images together."""
