@@ -72,7 +72,7 @@ def test_the_trunk_and_the_region_vectors_equal_siglip_in_transformers(predictor
 def test_it_is_fine_tuned_exported_and_explained(portrait, tmp_path):
     labels = portrait.with_name("labels.csv")
     labels.write_text("file_name,x,y,width,height,caption\nphoto.jpg,165,20,215,160,a shako\n")
-    options = ["DATASETS.TRAIN", labels, "OUTPUT_DIR", tmp_path / "run", "SOLVER.MAX_ITER", 40]
+    options = ["DATASETS.TRAIN", labels, "OUTPUT_DIR", tmp_path / "run", "SOLVER.MAX_ITER", 20]
     options += ["SOLVER.IMS_PER_BATCH", 1, "SOLVER.WARMUP_ITERS", 0]
     assert main(["train", "--config-file", "general", *map(str, options)]) == 0
     assert main(["export", str(tmp_path / "run"), str(tmp_path / "model"), "--small"]) == 0

@@ -47,7 +47,7 @@ MODEL:
   NAMES: True
   VOCABULARY:
     CAPACITY: 12000  # This leaves room for the words of Visual Genome, or of your own labels.
-    MIN_COUNT: 2
+    MIN_COUNT: 1
     MAX_WORDS: 12
 DATASETS:
   TRAIN: ["output/general/labels/regions.json:train"]
