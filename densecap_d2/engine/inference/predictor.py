@@ -237,8 +237,10 @@ class CaptionPredictor:
             self._require_name(name)
         margin, side = self.cfg.TEST.WINDOW_MARGIN, self.cfg.INPUT.MAX_SIZE_TEST
         groups = windows_for_boxes(given, whole, margin=margin, min_side=side)
+        if sentence:
+            groups = {whole: groups.pop(whole, []), **groups}
         views = []
-        for window, rows in (({whole: []} if sentence else {}) | groups).items():
+        for window, rows in groups.items():
             view = self._view(photo, window, sentence and window == whole)
             # What lies far outside shows nothing, and pooling takes time by the box's size.
             sides = np.array([view["width"], view["height"]] * 2)

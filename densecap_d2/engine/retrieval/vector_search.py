@@ -84,7 +84,9 @@ class VectorSearch:
         """Return the `count` regions that most likely show `query`, with that chance as score."""
         if not any(map(str.isalnum, query)):
             raise InputError("The query has no word.")
-        key = (self._embed(query) - self._space.mean_phrase) @ self._space.basis
+        key = np.asarray(
+            (self._embed(query) - self._space.mean_phrase) @ self._space.basis, np.float32
+        )
         best = BestHits(count)
         for shard in self._searched():
             best.add(shard.ranked(key, *shard.logit_terms, images, best.floor))
@@ -96,7 +98,7 @@ class VectorSearch:
         key = (example - centre) / np.linalg.norm(example - centre)
         for shard in self._searched():
             gains, offsets = shard.arrays["scales"] / shard.lengths, -(centre @ key) / shard.lengths
-            best.add(shard.ranked(key, gains, offsets, images, best.floor))
+            best.add(shard.ranked(key, gains.astype(np.float32), offsets, images, best.floor))
         return best.hits
 
     def _searched(self) -> Iterator["_Shard"]:

@@ -109,7 +109,7 @@ def add_tasks(builder: TableBuilder, tasks: list[tuple[str, Task]]) -> None:
     if has_shapes:
         loose = [texts for r in regions if not r.shape for texts in r.texts.values()]
         builder.skip("text_without_box", sum(len(t) for t in loose if isinstance(t, tuple)))
-    names = _file_names({each.address for each in (*regions, *(task for _, task in labelled))})
+    names = _file_names({x.address for x in regions} | {task.address for _, task in labelled})
     builder.units, builder.foreign_paths = "width_and_height", True
 
     def add_region(task: Task, region: Region) -> None:
