@@ -17,7 +17,7 @@ from densecap_d2.data import CaptionMapper, load_dataset
 from densecap_d2.modeling import DenseCaptioner
 from densecap_d2.modeling.etdc.frequency_rules import LiteralRule
 
-from .helpers import ROOT, as_list, random_input, random_objects
+from .helpers import ROOT, as_list, random_input, random_objects, tiny_config
 
 NAMES = sorted(p.relative_to(ROOT / "configs").as_posix() for p in ROOT.glob("configs/*/**/*.yaml"))
 PAPER = [
@@ -237,3 +237,10 @@ def test_a_random_trunk_trains_only_if_its_norms_learn(kind, tiny_scenes, storag
     model = build_model(cfg := bare(options))
     model.backbone.stem.conv1.norm.bias += 0.1  # This stands for a trunk that was loaded by hand.
     prepare_for_training(model, cfg)
+
+
+def test_a_new_model_refuses_pixels_that_its_pretrained_trunk_never_saw(tiny_scenes):
+    options = {"MODEL.TIMM.OUT_INDICES": [0], "MODEL.PIXEL_STD": [1.0] * 3}
+    cfg = tiny_config(options, "flickr8k/etdc.yaml")
+    with pytest.raises(DenseCapError, match=r"PIXEL_STD \[58.395, 57.12, 57.375\].* Set"):
+        prepare_for_training(build_model(cfg), cfg)

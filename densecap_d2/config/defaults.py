@@ -194,6 +194,7 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.CAUTION.MIN_DETAILS = 0.1
     cfg.TEST.CAUTION.BREVITY = 0.3  # That product includes the chance of going on, to this power.
     cfg.TEST.CAUTION.MIN_ENDING = 0.1  # It is then cut back to where an end was this likely.
+    cfg.TEST.CAUTION.NAME_EVIDENCE = 0.0  # This share of the evidence helps to choose the name.
     # Words such as "patch" or "edge" are not taken for names, unless they are listed here.
     cfg.TEST.EXTRA_NAMES = []
     cfg.TEST.KEYWORD_SCORE = 0.3  # The name of a region with this score is a keyword.

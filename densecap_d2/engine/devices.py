@@ -1,6 +1,8 @@
 """Fits a model and its arithmetic to the machine that it runs on."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -65,11 +67,11 @@ def cpu_has_bfloat16() -> bool:
     return flags.exists() and "avx512_bf16" in flags.read_text()
 
 
-def precision_of(device: torch.device, precision: str) -> torch.autocast:
-    """Return a context in which PyTorch runs a model in this precision."""
+def precision_of(device: torch.device, precision: str) -> Callable[[], torch.autocast]:
+    """Return what makes a context in which PyTorch runs a model in this precision."""
     if precision not in ("float32", "bfloat16"):
         raise InputError(
             f'The precision is "{precision}". The runtime "torch" takes "float32" or "bfloat16", '
             'and "onnx" takes "float32" or "int8".'
         )
-    return torch.autocast(device.type, torch.bfloat16, precision == "bfloat16")
+    return partial(torch.autocast, device.type, torch.bfloat16, precision == "bfloat16")

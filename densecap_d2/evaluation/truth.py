@@ -7,6 +7,7 @@ from detectron2.data import MetadataCatalog
 from detectron2.structures import BoxMode
 
 from ..data import Records, load_dataset
+from ..data.datasets.catalog import file_and_split
 from ..data.formats.fields import ImageId, image_id
 from ..data.formats.table import AnnotationTable
 from ..errors import InputError
@@ -44,12 +45,14 @@ def scoring_vocabulary(protocol: str, truth: str, sources: Sequence[str]) -> set
     Args:
         truth: the data set or file to be scored against.
         sources: the data sets or files to count words in. If there is none, they are all the
-            splits of a built-in `truth`, as in the original, and otherwise `truth` alone.
+            splits of a built-in `truth` or of its file, as in the original.
     """
     if protocol != "published":
         return None
     if not sources and truth in MetadataCatalog:
         sources = MetadataCatalog.get(truth).get("all_splits", ())
+    elif not sources and (file := file_and_split(truth))[1]:
+        sources = [str(file[0])]
     if not sources:
         logger.warning(
             "Rare words are counted in %s alone. If it is one split of several, too many are rare "

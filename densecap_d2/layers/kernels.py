@@ -1,6 +1,10 @@
 """Computes by a faster route on a CPU than PyTorch's own choice."""
 
+from itertools import pairwise
+
 import detectron2.layers
+from detectron2.modeling import ResNet
+from detectron2.modeling.backbone.resnet import BottleneckBlock
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -28,6 +32,24 @@ class FoldedConv2d(detectron2.layers.Conv2d):
         maps = F.conv2d(maps, weight, bias, stride, self.padding, self.dilation, self.groups)
         maps = maps if norm is None else norm(maps)
         return maps if self.activation is None else self.activation(maps)
+
+
+def skip_unread_cells(resnet: ResNet) -> None:
+    """Have each stage end by computing only the cells that the next stage reads.
+
+    A stage that begins with strided 1 x 1 convolutions reads a quarter of the map before it. So
+    its stride can move into the block before, and the outputs stay the same.
+    """
+    stages = pairwise(zip(resnet.stage_names, resnet.stages, strict=True))
+    for (name, (*_, last)), (_, (first, *_)) in stages:
+        if (
+            name not in resnet.output_shape()
+            and type(last) is type(first) is BottleneckBlock
+            and isinstance(last.conv2.norm, detectron2.layers.FrozenBatchNorm2d)
+            and (last.shortcut, last.stride, first.conv1.stride) == (None, 1, (2, 2))
+        ):
+            last.conv2.stride, last.shortcut = (2, 2), nn.MaxPool2d(1, stride=2)
+            first.conv1.stride = first.shortcut.stride = (1, 1)
 
 
 def tune_for_cpu(model: nn.Module) -> None:

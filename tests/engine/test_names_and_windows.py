@@ -38,6 +38,13 @@ def test_a_given_name_steers_its_own_box_only(predictor, scene, name):
     assert next(predictor.each([scene], [BOXES], [[name, None]])) == [steered, free]
 
 
+@pytest.mark.parametrize("box", [[9, 9, 0, 30], [40, 40, -9, -9], [128, 9, 9, 9], [9, -9, 9, 9]])
+def test_a_box_that_shows_nothing_has_no_caption_and_changes_no_other(predictor, scene, box):
+    blank = {"bbox": box, "score": 0, "caption": "", "name": ""}
+    assert predictor(scene, [box, *BOXES]) == [blank, *predictor(scene, BOXES)]
+    assert predictor(scene, [box], ["square"]) == [blank]
+
+
 @pytest.mark.parametrize("name", ["zebra", "a small red square", "above", "<none>", "!"])
 def test_a_name_that_cannot_be_written_is_refused(predictor, scene, name):
     assert (predictor.can_name(name), predictor.can_name("square")) == (False, True)

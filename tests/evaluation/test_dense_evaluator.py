@@ -123,3 +123,12 @@ def test_a_built_in_set_has_its_words_counted_in_all_its_splits(visual_genome):
         "flickr8k_regions_train",
         "flickr8k_regions_val",
     ]
+
+
+def test_a_split_of_a_file_has_its_words_counted_in_the_whole_file(tmp_path):
+    rows = [
+        {"file_name": f"{split}.jpg", "bbox": [0, 0, 9, 9], "caption": text, "split": split}
+        for split, text in (("train", "bus " * 14), ("val", "bus" + " yak" * 14))
+    ]
+    labels = write_json(tmp_path / "labels.json", rows)
+    assert scoring_vocabulary("published", f"{labels}:val", []) == {"bus"}

@@ -12,7 +12,8 @@ from densecap_d2.text.templates import NAME, NO_WORD, RESERVED_WORDS, A, name_id
 
 WORDS = "man woman dog dogs apple phone cell black white red small on with next to the running"
 VOCABULARY = Vocabulary(list(dict.fromkeys([*RESERVED_WORDS, *WORDS.split()])))
-CAUTION = Caution(0.55, 4.0, 0.35, 0.1, 0.3, 0.1)
+CAUTION = Caution(0.55, 4.0, 0.35, 0.1, 0.3, 0.1, 0.0)
+NO_EVIDENCE = torch.zeros(1)
 
 
 class Scripted:
@@ -28,7 +29,7 @@ class Scripted:
         return states
 
 
-def write(logits, name=None, caution=CAUTION, evidence=0.0):
+def write(logits, name=None, caution=CAUTION, evidence=NO_EVIDENCE):
     kinds = word_kinds(VOCABULARY.words, torch.device("cpu"))
     given = torch.tensor([name_ids(VOCABULARY, name) if name else [PAD, PAD]] * logits.shape[1])
     written = CaptionWriter(Scripted(logits), kinds, evidence, caution, 8)(given)
@@ -95,3 +96,11 @@ def test_the_evidence_urges_only_a_colour(word, caption):
     third, last = {word: 0.01, NAME: 0.99}, {NAME: 1} if word in caption else {END: 1}
     logits = script({"dog": 1}, {NO_WORD: 1}, {A: 1}, third, last)
     assert write(logits, evidence=evidence)[1] == [caption]
+
+
+@pytest.mark.parametrize(("share", "name"), [(0.0, "dog"), (0.1, "dog"), (0.3, "apple")])
+def test_a_share_of_the_evidence_helps_to_choose_the_name(share, name):
+    evidence = torch.zeros(1, len(VOCABULARY))
+    evidence[0, VOCABULARY.known_ids("apple")] = 2  # It has to make up log(0.6 / 0.4) = 0.41.
+    logits = script({"dog": 0.6, "apple": 0.4}, {NO_WORD: 1}, {A: 1}, {NAME: 1})
+    assert write(logits, None, CAUTION._replace(name_evidence=share), evidence)[0] == [name]

@@ -51,7 +51,7 @@ def inference(args: argparse.Namespace) -> Figures:
     device_for(args.runtime, args.device)
 
     def work() -> None:
-        with torch.no_grad(), precision_of(model.device, args.precision):
+        with torch.no_grad(), precision_of(model.device, args.precision)():
             model([image])
 
     if args.runtime == "onnx":

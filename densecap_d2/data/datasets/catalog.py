@@ -73,13 +73,14 @@ def load_dataset(
     if name in DatasetCatalog:
         records: Records = DatasetCatalog.get(name)
     else:
-        records = _load_table(*_as_file(name), image_root, open_images=open_images)
+        records = _load_table(*file_and_split(name), image_root, open_images=open_images)
     if not records:
         raise InputError(f'The data set "{name}" has no image.')
     return records if boxes is None else _of_kind(records, f'The data set "{name}"', boxes)
 
 
-def _as_file(name: str) -> tuple[Path, str]:
+def file_and_split(name: str) -> tuple[Path, str]:
+    """Return the parts of "FILE:SPLIT", where the split may be left out."""
     for path, split in ((name, ""), name.rpartition(":")[::2]):
         if path and os.path.exists(os.path.expanduser(path)):
             return Path(path).expanduser(), split

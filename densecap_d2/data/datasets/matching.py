@@ -164,6 +164,6 @@ def _warn_of_faults(table: AnnotationTable, path: Path) -> None:
                     first = first or f"box {number} of {os.path.basename(record['file_name'])}"
     if faults:
         message = "%s has boxes with no area, or none inside the image (%s), such as %s. %s"
-        logger.warning(message, path, describe(faults), first, "Their captions mean nothing.")
+        logger.warning(message, path, describe(faults), first, "Their captions are empty.")
     if misfit := find_misfit(table, sizes):
         logger.warning("%s: %s", path, misfit.message)

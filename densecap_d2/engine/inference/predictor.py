@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
 from itertools import zip_longest
 from math import ceil
 from typing import Any, NamedTuple
@@ -109,8 +108,7 @@ class CaptionPredictor:
         else:
             self.model = load_model(cfg)
             self._digest = model_digest(cfg, self.model)
-            self._precision = partial(precision_of, self.model.device, precision)
-            self._precision()  # This refuses an unknown one now.
+            self._precision = precision_of(self.model.device, precision)
         self._mapper = CaptionMapper(cfg, is_train=False)
         # In less precision, a CPU's rounding would depend on the other images of a batch.
         if self._onnx or (precision != "float32" and self.model.device.type == "cpu"):
@@ -128,7 +126,8 @@ class CaptionPredictor:
 
         Args:
             boxes: to caption, all of them, as they are and in their order. An array (R, 4) holds
-                x, y, width, height. detectron2's `Boxes` and `Instances` hold corners.
+                x, y, width, height. detectron2's `Boxes` and `Instances` hold corners. A box with
+                no area in the image gets an empty caption and a score of 0.
             names: for each box, what to caption it as, or None to leave that to the model.
         """
         return self._results(self._run([self._request(image, boxes, names)])[0])
@@ -263,7 +262,9 @@ class CaptionPredictor:
                 batch = views[start : start + self._batch_size]
                 for view, found in zip(batch, self._run_views(batch), strict=True):
                     view["found"] = found
-        return [_joined(request) for request in requests]
+        blank = {"bbox": [], "score": 0.0, "caption": ""}
+        blank |= {"name": ""} if self.cfg.MODEL.NAMES else {}
+        return [_joined(request, blank) for request in requests]
 
     def _run_views(self, views: Sequence[_View]) -> list[_Found]:
         """Run views that all come with boxes or all without, and all ask for a sentence or none."""
@@ -303,7 +304,7 @@ def _given_instances(view: _View) -> Instances:
     return Instances((view["height"], view["width"]), pred_boxes=boxes, **fields)
 
 
-def _joined(request: _Request) -> _Found:
+def _joined(request: _Request, blank: dict[str, Any]) -> _Found:
     """Return what the views of one image found, in that image's pixels."""
     views, given = request
     sentence = views[0]["found"].sentence if views else None
@@ -311,7 +312,7 @@ def _joined(request: _Request) -> _Found:
         by_row: dict[int, dict[str, Any]] = {}
         for view in views:
             by_row |= dict(zip(view["rows"], view["found"].records, strict=True))
-        records = [by_row[row] | {"bbox": box} for row, box in enumerate(given.tolist())]
+        records = [by_row.get(row, blank) | {"bbox": box} for row, box in enumerate(given.tolist())]
         return _Found(records, sentence, is_given=True)
     if len(views) == 1:
         return _Found(views[0]["found"].records, sentence)

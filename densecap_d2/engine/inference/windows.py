@@ -48,15 +48,19 @@ def windows_for_boxes(
 ) -> dict[Window, list[int]]:
     """Return the windows from which to caption boxes (R, 4), each with its boxes' indices.
 
+    A box with no area in the photograph is in no window.
+
     Args:
         margin: the share of a box's long side that its window has all round. 0: use `whole`.
         min_side: the trunk's input size. A smaller window would hold no more detail.
     """
     windows: dict[Window, list[int]] = {}
     limits = np.array(whole[2:])
-    for index in np.argsort(-boxes[:, 2:].max(1, initial=0), kind="stable").tolist():
+    inside = to_corners(boxes).clip(0, np.tile(limits, 2))
+    order = np.argsort(-boxes[:, 2:].max(1, initial=0), kind="stable")
+    for index in order[(inside[order, 2:] > inside[order, :2]).all(1)].tolist():
         box, window = boxes[index], whole
-        centre, size = box[:2] + box[2:] / 2, box[2:].clip(min=0)
+        centre, size = box[:2] + box[2:] / 2, box[2:]
         side = max(size.max() * (1 + 2 * margin), min_side)
         if margin and side <= _LARGEST_WINDOW * limits.max():
             window = _around(centre, np.maximum(size + 2 * margin * size.max(), min_side), limits)

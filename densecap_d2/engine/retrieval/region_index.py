@@ -182,7 +182,7 @@ class RegionIndex:
 
     def _is_unreadable(self, path: str) -> bool:
         try:
-            read_with(path, lambda image: image.load())
+            read_with(path, lambda image: image.thumbnail((1, 1)))  # A JPEG is decoded reduced.
         except ImageError as error:
             self._skip(path, error)
             return True

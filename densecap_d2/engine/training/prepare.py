@@ -19,6 +19,7 @@ from ...data.mapper import transform_objects
 from ...errors import InputError
 from ...modeling import Captioner, FrozenTrunk, ImageCaptioner, Resampler, captions_whole_images
 from ...modeling.backbone import PretrainedPart
+from ...modeling.backbone.timm_trunk import TimmTrunk, pixel_mismatch
 from ...modeling.general.phrase_memory import PhraseBank, PhraseMemory
 from ...modeling.stacked_lstm import SelfCriticalLoss
 from ...storage.files import cache_root
@@ -75,6 +76,9 @@ def learn_training_set(
     """
     model.weight_check.require_trainable()
     _require_trained_norms(model)
+    for trunk in [] if model.weight_check.loaded else model.parts(TimmTrunk):
+        if problem := pixel_mismatch(trunk, cfg):
+            raise InputError(f"{problem} Set those three keys.")
     counts: Counter[str] = Counter()
     for name, records in datasets.items():
         counts += _count_words(name, records, cfg.MODEL.VOCABULARY.MAX_WORDS)

@@ -153,14 +153,20 @@ class _ViTBlocks(nn.Module):
 def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
     """Return the `TimmTrunk` of `MODEL.TIMM`, and warn if its pixels will be scaled wrongly."""
     trunk = TimmTrunk(cfg)
+    if problem := pixel_mismatch(trunk, cfg):
+        logger.warning("%s", problem)
+    return trunk
+
+
+def pixel_mismatch(trunk: TimmTrunk, cfg: CfgNode) -> str:
+    """Return the values that a pretrained trunk needs its pixels in, if the config has others."""
     expects = trunk.network.pretrained_cfg
     mean, std = ([round(255 * value, 3) for value in expects[key]] for key in ("mean", "std"))
     given = [*cfg.MODEL.PIXEL_MEAN, *cfg.MODEL.PIXEL_STD]
     fits = cfg.INPUT.FORMAT == "RGB" and np.allclose(given, [*mean, *std], rtol=0.03)
-    if trunk.weights and not fits:
-        logger.warning(
-            "%s was trained with INPUT.FORMAT RGB, MODEL.PIXEL_MEAN %s and MODEL.PIXEL_STD %s. "
-            "The config has other values.",
-            *(trunk.name, mean, std),
-        )
-    return trunk
+    if fits or not trunk.weights:
+        return ""
+    return (
+        f"{trunk.name} was trained with INPUT.FORMAT RGB, MODEL.PIXEL_MEAN {mean} and "
+        f"MODEL.PIXEL_STD {std}. The config has other values."
+    )

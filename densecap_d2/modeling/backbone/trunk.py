@@ -9,12 +9,13 @@ import safetensors.torch
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone, ResNet
 from safetensors import SafetensorError
 from torch import Tensor
 
 from ...errors import InputError
 from ...layers import ImageSizes
+from ...layers.kernels import skip_unread_cells
 from ...storage.checksums import tensors_checksum
 from ...storage.files import write_atomically
 from ...storage.weights_file import digest_tensors
@@ -118,6 +119,8 @@ def build_trunk(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
     if options.CACHE and not options.FROZEN:
         raise InputError("MODEL.TRUNK.CACHE needs MODEL.TRUNK.FROZEN: learned features change.")
     trunk = BACKBONE_REGISTRY.get(options.NAME)(cfg, input_shape)
+    if type(trunk) is ResNet:
+        skip_unread_cells(trunk)
     trunk = trunk.to(memory_format=torch.channels_last)
     return FrozenTrunk(trunk) if options.FROZEN else trunk
 

@@ -77,7 +77,11 @@ class NamingCaptionHead(MemoryCaptionHead):
         kinds = word_kinds(embedding.vocabulary.words, embedding.weight.device, self.extra_names)
         if given is None:
             given = kinds.stem.new_full((encoded.count, NAME_SLOTS), PAD)
-        evidence = encoded.evidence if isinstance(encoded, GuidedRegions) else 0.0
+        evidence = (
+            encoded.evidence
+            if isinstance(encoded, GuidedRegions)
+            else embedding.weight.new_zeros(1)
+        )
         decoding = CachedDecoding(self.decoder, encoded)
         return CaptionWriter(decoding, kinds, evidence, self.caution, self.max_words)(given)
 

@@ -24,6 +24,7 @@ class Caution(NamedTuple):
     min_details: float
     brevity: float
     min_ending: float
+    name_evidence: float
 
 
 class NamedCaptions(NamedTuple):
@@ -50,15 +51,15 @@ class CaptionWriter:
         self,
         decoding: Decoding,
         kinds: WordKinds,
-        evidence: Tensor | float,
+        evidence: Tensor,
         caution: Caution,
         max_words: int,
     ) -> None:
         """Prepare to write once. The `evidence` (N, V) guides captions, and not sentences."""
         self._decoding, self._kinds = decoding, kinds
-        # It may forbid any word, but urges only colours. A region's vector shows its surroundings
-        # too, and would make a floor "a toilet floor".
-        evidence = evidence * torch.ones_like(kinds.colour)
+        self._name_evidence = caution.name_evidence * evidence
+        # After the name it may forbid any word, but urges only colours. A region's vector shows its
+        # surroundings too, and would make a floor "a toilet floor".
         self._evidence = torch.where(kinds.colour, evidence, evidence.clamp(max=0))
         self._caution, self._max_words = caution, max_words
         self._tokens = torch.arange(kinds.stem.shape[0], device=kinds.stem.device)
@@ -83,7 +84,8 @@ class CaptionWriter:
     def _write_name(self, given: Tensor) -> tuple[Tensor, Tensor]:
         """Return the names (N, 2), and the probabilities (N,) of their nouns."""
         kinds, is_free = self._kinds, given[:, 0] == PAD
-        chances = self._logits(torch.full_like(given[:, 0], START)).softmax(1)
+        logits = self._logits(torch.full_like(given[:, 0], START))
+        chances = (logits + self._name_evidence).softmax(1)
         # The words for people count as one, and "person" stands in where none is clearly the best.
         of_anyone = (chances * kinds.person).sum(1, keepdim=True)
         best, is_clear = self._best_of(chances * (kinds.person & (self._tokens != PERSON)))

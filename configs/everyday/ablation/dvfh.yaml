@@ -1,0 +1,5 @@
+_BASE_: neither.yaml
+MODEL:
+  DVFH:
+    ENABLED: True
+OUTPUT_DIR: output/general/ablation/dvfh
