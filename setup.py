@@ -49,7 +49,7 @@ setup(
         "pyyaml",
         "safetensors>=0.6",
         "tensorboard",
-        "timm>=1.0",
+        "timm>=1.0.27",
         "tokenizers",
         "tqdm",
         "transformers",

@@ -1,6 +1,7 @@
 import contextlib
 import logging
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 import torch
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.events import EventStorage
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from densecap_d2 import register_dense_captions, register_image_captions
@@ -95,6 +97,15 @@ def scenes_folder(tmp_path_factory):
 
 
 @pytest.fixture
+def photos(scenes_folder, tmp_path):
+    """A folder of four scenes, 0.png to 3.png, that a test may change."""
+    (tmp_path / "photos").mkdir()
+    for number in range(4):
+        shutil.copy(scenes_folder / f"{number}.png", tmp_path / "photos")
+    return tmp_path / "photos"
+
+
+@pytest.fixture
 def tiny_scenes(scenes_folder):
     """Registers twelve scenes as "tiny", and their whole-image captions as "tiny_captions"."""
     register_image_captions("tiny_captions", scenes_folder / "captions.json", scenes_folder)
@@ -105,17 +116,22 @@ def tiny_scenes(scenes_folder):
 @pytest.fixture(scope="session")
 def demo_run(tmp_path_factory):
     """The demo's config, cut short, by the script itself. Its training data is then deleted."""
-    folder = tmp_path_factory.mktemp("demo")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DENSECAP_CACHE", str(folder / "cache"))
-        command = [sys.executable, ROOT / "tools" / "train_net.py"]
-        command += ["--config-file", ROOT / "configs" / "scenes" / "etdc.yaml"]
-        command += ["DATASETS.TRAIN", "scenes_regions_dev", "OUTPUT_DIR", folder / "run"]
-        command += ["SOLVER.MAX_ITER", "300", "SOLVER.BASE_LR", "0.002"]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=folder, check=False)
-    assert done.returncode == 0, done.stderr
-    shutil.rmtree(folder / "cache")
-    return folder / "run", done
+    base = tmp_path_factory.getbasetemp()
+    # It takes a minute, so the workers of pytest-xdist share one.
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "demo"
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / "lock"):
+        if not (folder / "done").exists():
+            command = [sys.executable, ROOT / "tools" / "train_net.py"]
+            command += ["--config-file", ROOT / "configs" / "scenes" / "etdc.yaml"]
+            command += ["DATASETS.TRAIN", "scenes_regions_dev", "OUTPUT_DIR", folder / "run"]
+            command += ["SOLVER.MAX_ITER", "300", "SOLVER.BASE_LR", "0.002"]
+            there = {"cwd": folder, "env": os.environ | {"DENSECAP_CACHE": str(folder / "cache")}}
+            done = subprocess.run(command, capture_output=True, text=True, check=False, **there)
+            assert done.returncode == 0, done.stderr
+            shutil.rmtree(folder / "cache")
+            (folder / "done").write_bytes(pickle.dumps(done))
+    return folder / "run", pickle.loads((folder / "done").read_bytes())
 
 
 @pytest.fixture(scope="session")

@@ -52,8 +52,6 @@ def examples(tmp_path_factory, starter_trunk):
     """The folder that the page's examples ran in, and the variables that they left."""
     folder, names = tmp_path_factory.mktemp("examples"), {}
     shutil.copy(matplotlib.cbook.get_sample_data("grace_hopper.jpg", False), folder / "photo.jpg")
-    labels = "file_name,x,y,width,height,caption\nphoto.jpg,165,20,215,160,a shako\n"
-    (folder / "labels.csv").write_text(labels + "photo.jpg,10,320,500,280,a tunic\n")
     page = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
     with pytest.MonkeyPatch.context() as patch, contextlib.chdir(folder):
         patch.setenv("DENSECAP_CACHE", str(folder / "cache"))
@@ -64,6 +62,8 @@ def examples(tmp_path_factory, starter_trunk):
         for language, text in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
             if file := re.match(r"# (\w+\.\w+)\n", text):
                 (folder / file[1]).write_text(text)
+            elif language == "csv":
+                (folder / "labels.csv").write_text(text)
             elif language == "sh":
                 assert {main(shlex.split(line)[1:]) for line in text.splitlines()} == {0}
             else:

@@ -77,10 +77,11 @@ def test_the_installed_package_trains_and_predicts_far_from_the_checkout(
 
     there = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert list(site.glob("*.dist-info/licenses/LICENSE"))
-    options = {"DATASETS.TRAIN": scenes_folder / "regions.json", "OUTPUT_DIR": "run"}
-    (tmp_path / "mine.yaml").write_text("_BASE_: scenes/etdc.yaml")
-    run(site / "bin" / "densecap", "train", *tiny_arguments(options, "mine.yaml"), **there)
-    assert (tmp_path / "run" / "model_final.pth").exists()
+    if packed is as_wheel:  # pip makes the same wheel of a git URL.
+        options = {"DATASETS.TRAIN": scenes_folder / "regions.json", "OUTPUT_DIR": "run"}
+        (tmp_path / "mine.yaml").write_text("_BASE_: scenes/etdc.yaml")
+        run(site / "bin" / "densecap", "train", *tiny_arguments(options, "mine.yaml"), **there)
+        assert (tmp_path / "run" / "model_final.pth").exists()
     run(site / "bin" / "densecap", "predict", portrait, "--output", "out", "--top-k", 2, **there)
     assert (site / "densecap_d2" / "starter" / "model.safetensors").exists()
     assert len(json.loads((tmp_path / "out" / "predictions.json").read_text())) == 2

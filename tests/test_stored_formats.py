@@ -37,6 +37,20 @@ def test_a_stored_dense_captioner_predicts_what_it_did(model):
         assert now == [r | {"score": pytest.approx(r["score"], abs=1e-4)} for r in results]
 
 
+@pytest.mark.usefixtures("general_trunk")
+def test_a_stored_model_with_a_phrase_memory_predicts_what_it_did():
+    """It is of the first general model's kind, with evidence and repeats, and has no names."""
+    folder = STORED.with_name("format2") / "memory_export"
+    expected = json.loads((folder / "expected.json").read_text())
+    predictor = CaptionPredictor(folder, device="cpu", top_k=6)
+    assert model_digest(predictor.cfg, predictor.model) == expected["index"]
+    for index, regions in enumerate(expected["regions"]):
+        now = predictor(generate_scene(7, index).pixels)
+        assert [x["caption"] for x in now] == [x["caption"] for x in regions]
+        values = ([[*x["bbox"], 100 * x["score"]] for x in side] for side in (now, regions))
+        np.testing.assert_allclose(*values, atol=0.02)
+
+
 @pytest.mark.parametrize("has_later_keys", [False, True])
 def test_a_record_of_differences_keeps_its_meaning_and_its_index(has_later_keys, monkeypatch):
     """This export has none of ACN's shortcuts, and its record says so by leaving them out."""

@@ -3,11 +3,15 @@
 import hashlib
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from torch import Tensor
+
+from .files import write_atomically
 
 
 def file_checksum(path: Path) -> str:
@@ -23,6 +27,22 @@ def tensors_checksum(tensors: Mapping[str, Tensor]) -> str:
         values = tensors[name].detach().cpu().reshape(-1).view(torch.uint8).numpy()
         checksum = zlib.crc32(values.data, zlib.crc32(name.encode(), checksum))
     return f"{checksum:08x}"
+
+
+def cached_tensors(path: Path, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Return the tensors that are kept in a file. If it is missing or damaged, compute them."""
+    with (
+        suppress(FileNotFoundError, safetensors.SafetensorError),
+        safetensors.safe_open(path, "pt") as opened,
+    ):
+        names, about = opened.keys(), opened.metadata() or {}
+        stored = {name: opened.get_tensor(name) for name in names}
+        if about.get("crc32") == tensors_checksum(stored):
+            return stored
+    tensors = compute()
+    with write_atomically(path, sync=False) as stream:
+        stream.write(safetensors.torch.save(tensors, {"crc32": tensors_checksum(tensors)}))
+    return tensors
 
 
 def is_whole_checkpoint(path: Path) -> bool:

@@ -74,7 +74,7 @@ def test_a_second_query_runs_the_model_only_on_what_has_changed(
     monkeypatch.setattr(
         DenseCaptioner,
         "index",
-        lambda self, x: indexed.append(len(x)) or index(self, x),
+        lambda self, x: indexed.append([y["image"].sum() for y in x]) or index(self, x),
     )
     first, _ = search("large red", photos)
     assert search("Large, red!", photos)[0] == first
@@ -82,7 +82,7 @@ def test_a_second_query_runs_the_model_only_on_what_has_changed(
     (photos / "2.png").unlink()
     (photos / "3.png").touch()
     hits, err = search("large red", photos, status=1)
-    assert indexed == [3, 1]
+    assert indexed[1:] == [[read_image(scenes_folder / "9.png").sum()]]
     assert "3.png" in err
     assert not any(hit["file_name"].endswith("2.png") for hit in hits)
 

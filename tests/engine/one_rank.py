@@ -3,7 +3,9 @@
 import json
 import sys
 import time
+from contextlib import ExitStack, nullcontext
 from datetime import timedelta
+from functools import partial
 
 import torch
 from detectron2.utils import comm
@@ -14,6 +16,7 @@ from densecap_d2.cli import main
 from densecap_d2.engine.distributed import joined_if_launched
 from densecap_d2.engine.inference import folder_job
 from densecap_d2.engine.training import context
+from densecap_d2.evaluation import evaluators
 
 TIME_LIMIT = 0.2
 train = CaptionTrainer.train
@@ -38,7 +41,9 @@ def ending_late(share, **options):
 if __name__ == "__main__":
     in_step, with_a_late_rank = json.loads(sys.argv[1])
     CaptionTrainer.train = train_and_keep
-    with joined_if_launched("cpu"):
+    with joined_if_launched("cpu"), ExitStack() as stack:
+        if comm.is_main_process():  # One Java serves both evaluations.
+            evaluators.Meteor = partial(nullcontext, stack.enter_context(evaluators.Meteor()))
         for command in in_step:
             assert main(command) == 0
         comm.synchronize()

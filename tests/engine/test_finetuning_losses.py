@@ -6,7 +6,8 @@ import pytest
 import torch
 from detectron2.structures import Boxes, BoxMode, Instances, pairwise_iou
 
-from densecap_d2 import Captions
+from densecap_d2 import Captions, get_config
+from densecap_d2.engine.checkpoints import load_model
 from densecap_d2.engine.training.finetuning import new_names
 from densecap_d2.engine.training.finetuning.losses import (
     LearningWithoutForgetting,
@@ -141,3 +142,30 @@ def test_a_new_name_starts_at_the_mean_of_the_old_names_for_its_boxes(lwf, monke
     after = lwf.model.embedding.weight
     assert (after != before).any(1).nonzero()[:, 0].tolist() == ids("widget")
     assert torch.allclose(after[ids("widget")], before[ids("ring star")].mean(0))
+
+
+@pytest.fixture
+def named_lwf(named_run, storage):
+    model, teacher = (load_model(get_config(named_run)) for _ in range(2))
+    return LearningWithoutForgetting(model.train(), teacher)
+
+
+def test_stored_phrases_are_distilled_too(named_lwf):
+    batch = [random_input(["a square"])]
+    assert named_lwf(batch)["loss_rehearsal"].item() == pytest.approx(0, abs=1e-3)
+    named_lwf.model.embedding.weight.data *= 1.5
+    assert named_lwf(batch)["loss_rehearsal"].item() > 0.05
+
+
+def test_a_head_with_names_learns_nothing_of_a_mere_neighbour(named_lwf):
+    model, mapped = named_lwf.model.eval(), random_input(["a", "a"])
+    regions = model.regions_of(
+        [mapped], [Instances((64, 64), pred_boxes=mapped["instances"].gt_boxes)]
+    )
+    apart = [torch.ones(2, 2, dtype=torch.bool)]
+    regions = replace(regions, supervised=torch.arange(2) < 1, blocked_pairs=apart)
+    losses = (
+        model.roi_heads.caption_head.loss(regions, ["a square", neighbour])
+        for neighbour in ("a square", "a blue circle")
+    )
+    torch.testing.assert_close(*losses)

@@ -131,6 +131,9 @@ def test_guesses_are_checked_and_answers_are_kept_for_the_same_pixels(finder, tm
     assert (examiner([(PIXELS, [])]), len(looks)) == ([first], 1)
     examiner([(PIXELS[::-1, ::-1], [])])
     assert len(looks) == 2
+    for path in tmp_path.glob("*.json"):
+        path.write_bytes(bytes(path.stat().st_size))
+    assert (examiner([(PIXELS, [])]), len(looks)) == ([first], 3)
 
 
 def test_each_connected_part_of_a_mask_is_a_box(tmp_path):
@@ -153,11 +156,14 @@ def test_phrases_are_plain_distinct_and_of_usual_words():
         select_phrases(texts, min_count=9, limit=9)
 
 
-def test_phrases_are_embedded_once(tmp_path):
+def test_phrases_are_embedded_once_unless_their_file_is_damaged(tmp_path):
     phrases = ["a" * length for length in range(40)]
     first = embed_phrases(phrases, lambda x: torch.tensor([[len(y)] for y in x]), tmp_path)
     assert first[:, 0].tolist() == list(range(40))
     assert torch.equal(embed_phrases(phrases, None, tmp_path), first)
+    for path in tmp_path.glob("*.safetensors"):
+        path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    assert embed_phrases(phrases, lambda x: torch.ones(len(x), 1), tmp_path).sum() == 40
 
 
 def test_the_command_labels_a_portrait_and_a_rerun_needs_no_teacher(

@@ -134,3 +134,13 @@ def test_cached_features_equal_computed_ones_and_follow_pixels_and_weights(tmp_p
 
     next(frozen.parameters()).add_(1)
     assert frozen.cache_in(tmp_path) != folder
+
+
+@pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "vit_small_patch16_dinov3"])
+def test_a_random_vit_has_weights_like_those_that_timm_draws(name):
+    trunk = TimmTrunk(name=name, out_indices=[0]).network.vit
+    source = timm.create_model(name, depth=1)
+    theirs = dict([*source.named_parameters(), *source.named_buffers()])
+    for key, ours in [*trunk.named_parameters(), *trunk.named_buffers()]:
+        spreads = ours.square().mean().sqrt(), theirs[key].square().mean().sqrt()
+        torch.testing.assert_close(*spreads, rtol=0.2, atol=1e-7, msg=key)

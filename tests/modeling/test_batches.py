@@ -121,6 +121,9 @@ def test_running_out_of_memory_halves_the_batch_from_then_on(name, caplog):
         assert found == expected if name == ACN else assert_same(found, expected) is None
     assert tried == [7, 3, 3, 1, 3, 3, 1]
     assert "7 images do not fit in memory" in caplog.text
+    with pytest.raises(RuntimeError, match="negative dimension"):
+        model.batch_limit.run(lambda _: torch.empty(-1), 3)
+    assert model.batch_limit.images == 3  # Another error says nothing about memory.
     room = 0
     with pytest.raises(RuntimeError, match="allocate"):
         model(inputs)

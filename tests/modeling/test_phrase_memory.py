@@ -43,7 +43,10 @@ def test_the_tokens_are_the_words_of_the_nearest_phrases_weighted_by_rank():
         opening += math.exp(-rank / 14) * words[ids[:3]].sum(0)
         rest += math.exp(-rank / 14) * words[ids[3:]].sum(0)
     expected = torch.stack([memory.opening(opening), memory.rest(rest)])
-    torch.testing.assert_close(memory(vector[None], words)[0, 1:], expected, atol=1e-4, rtol=0)
+    tokens = memory(vector[None], words)[0]
+    torch.testing.assert_close(tokens[1:], expected, atol=1e-4, rtol=0)
+    direction = F.normalize((vector - bank.mean_region) @ memory.basis, dim=0) * 12**0.5
+    torch.testing.assert_close(tokens[0], memory.vector(direction), atol=1e-4, rtol=0)
 
 
 def test_a_rehearsed_phrase_is_not_among_its_own_neighbours():

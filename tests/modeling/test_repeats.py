@@ -12,6 +12,8 @@ from densecap_d2.modeling.general.repeats import (
 from densecap_d2.text import Vocabulary
 from densecap_d2.text.english import subject_of
 
+from ..helpers import tiny_model
+
 WORDS = ["a", "herd", "of", "cows", "and", "on", "parked", "running", "building", "man's", "red"]
 PHRASES = st.lists(st.sampled_from(WORDS), max_size=7).map(" ".join)
 
@@ -45,3 +47,13 @@ def test_a_score_is_halved_for_each_better_region_with_its_caption():
 def test_only_a_background_is_marked_down():
     tokens, words = number_words(["wall", "wall clock", "brick wall", "dog", ""])
     assert background_factors(tokens[None], words, 0.5).tolist() == [[0.5, 1, 0.5, 1, 1]]
+
+
+def test_the_heads_rank_backgrounds_and_repeats_by_the_configs_factors():
+    options = {"TEST.REPEAT_OVERLAP": 0.7, "TEST.REPEAT_SHARE": 0.2, "TEST.BACKGROUND_FACTOR": 0.5}
+    tokens, words = number_words(["wall", "cat", "cat", "cup"])
+    boxes = torch.tensor([[0.0, 0, 10, 10]]).expand(1, 4, 4)
+    scores = torch.tensor([[0.9, 0.8, 0.7, 0.6]])
+    order, scores = tiny_model(options).roi_heads.ranking(boxes, scores, tokens[None], words)
+    assert order.tolist() == [[1, 3, 0, 2]]
+    assert scores[0].tolist() == pytest.approx([0.8, 0.6, 0.45, 0.14])

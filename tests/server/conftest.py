@@ -1,6 +1,5 @@
 """Real servers on free loopback ports, with a tiny model."""
 
-import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -71,14 +70,6 @@ def serve(predictor):
     yield serve
     for server in servers:
         server.stop()
-
-
-@pytest.fixture
-def photos(scenes_folder, tmp_path):
-    (tmp_path / "photos").mkdir()
-    for number in range(4):
-        shutil.copy(scenes_folder / f"{number}.png", tmp_path / "photos")
-    return tmp_path / "photos"
 
 
 @pytest.fixture

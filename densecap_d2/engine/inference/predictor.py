@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import zip_longest
 from math import ceil
 from typing import Any, NamedTuple
@@ -107,7 +108,6 @@ class CaptionPredictor:
             self._onnx = cached_captioner(cfg, precision, self._digest)
         else:
             self.model = load_model(cfg)
-            self._digest = model_digest(cfg, self.model)
             self._precision = precision_of(self.model.device, precision)
         self._mapper = CaptionMapper(cfg, is_train=False)
         # In less precision, a CPU's rounding would depend on the other images of a batch.
@@ -166,6 +166,11 @@ class CaptionPredictor:
         except InputError:
             return False
         return True
+
+    @cached_property
+    def _digest(self) -> str:
+        """Return the name under which this model's results are kept."""
+        return model_digest(self.cfg, self.model)
 
     def _require_name(self, name: str) -> None:
         if not self.cfg.MODEL.NAMES:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,12 +48,12 @@ class Examiner:
             self._folder / f"{digest([pixels.shape, zlib.crc32(pixels.tobytes()), boxes])}.json"
             for pixels, boxes in photographs
         ]
-        new = {path: x for path, x in zip(paths, photographs, strict=True) if not path.exists()}
+        pairs = zip(paths, photographs, strict=True)
+        new = {path: photograph for path, photograph in pairs if not _read(path)}
         for path, answers in zip(new, self._examine(list(new.values())), strict=True):
             with write_atomically(path) as stream:
                 stream.write(json.dumps(answers).encode())
-        stored = (json.loads(path.read_bytes()) for path in paths)
-        return [Answers([NamedBox(*x) for x in boxes], *rest) for boxes, *rest in stored]
+        return [Answers([NamedBox(*x) for x in boxes], *rest) for boxes, *rest in map(_read, paths)]
 
     def _examine(self, photographs: Sequence[Photograph]) -> list[Answers]:
         found = [self._finder(*photograph) for photograph in photographs]
@@ -92,3 +92,11 @@ class Examiner:
     @cached_property
     def _teacher(self) -> VisionLanguageTeacher:
         return VisionLanguageTeacher.load(self._source, self._device)
+
+
+def _read(path: Path) -> list[Any]:
+    """Return a photograph's stored answers, or nothing if they are missing or damaged."""
+    try:
+        return list(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return []

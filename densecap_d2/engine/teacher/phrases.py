@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
@@ -16,7 +15,8 @@ from ...data.formats.text_file import read_text
 from ...errors import InputError
 from ...modeling import DenseCaptioner
 from ...progress import progress
-from ...storage.files import digest, write_atomically
+from ...storage.checksums import cached_tensors
+from ...storage.files import digest
 from ...structures.boxes import to_corners
 from ...text.templates import MIN_STORED_SENTENCE
 from .labelling import Record
@@ -69,15 +69,13 @@ def embed_phrases(
     phrases: Sequence[str], embed: Callable[[Sequence[str]], Tensor], folder: Path
 ) -> Tensor:
     """Return the phrases' vectors (phrases, F). Each batch is kept in `folder` for a rerun."""
-    parts = []
-    starts = range(0, len(phrases), _PHRASES_A_FILE)
-    for start in progress(starts, description="Phrases", unit="batch"):
-        batch = phrases[start : start + _PHRASES_A_FILE]
+
+    def vectors(batch: Sequence[str]) -> Tensor:
         path = folder / f"{digest(list(batch))}.safetensors"
-        if not path.exists():
-            with write_atomically(path) as stream:
-                stream.write(safetensors.torch.save({"vectors": embed(batch).half().cpu()}))
-        parts.append(safetensors.torch.load(path.read_bytes())["vectors"])
+        return cached_tensors(path, lambda: {"vectors": embed(batch).half().cpu()})["vectors"]
+
+    starts = progress(range(0, len(phrases), _PHRASES_A_FILE), description="Phrases", unit="batch")
+    parts = [vectors(phrases[start : start + _PHRASES_A_FILE]) for start in starts]
     return torch.cat(parts).float()
 
 

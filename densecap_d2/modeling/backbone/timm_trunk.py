@@ -103,13 +103,29 @@ class TimmTrunk(PretrainedPart, Backbone):
 
     def _create(self, weights: str | None) -> nn.Module:
         if self.name.startswith("vit_"):
-            # `features_only` would drop the final norm, which tames a ViT's outlying channels.
-            vit = create_timm_model(self.name, weights, dynamic_img_size=True, num_classes=0)
-            return _ViTBlocks(vit, self.out_indices)
+            return self._create_vit(weights)
         options = _FREE_SIZE.get(self.name[:4], {})
         return create_timm_model(
             self.name, weights, features_only=True, out_indices=self.out_indices, **options
         )
+
+    def _create_vit(self, weights: str | None) -> nn.Module:
+        def create() -> _ViTBlocks:
+            # `features_only` would drop the final norm, which tames a ViT's outlying channels.
+            vit = create_timm_model(self.name, weights, dynamic_img_size=True, num_classes=0)
+            return _ViTBlocks(vit, self.out_indices)
+
+        if weights is not None:
+            return create()
+        # Drawing weights takes seconds, so none is drawn for a block that is cut off or loaded.
+        with torch.device("meta"):
+            blocks = create()
+        if list(blocks.buffers()):  # Only the constructor computes such tables as rotary positions.
+            return create()
+        blocks.to_empty(device=torch.get_default_device())
+        if not self.weights:
+            blocks.vit.init_weights()
+        return blocks
 
     def _run(self, images: Tensor) -> list[Tensor]:
         channels_last = getattr(self.network, "output_fmt", None) == "NHWC"

@@ -5,19 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-import safetensors.torch
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone, ResNet
-from safetensors import SafetensorError
 from torch import Tensor
 
 from ...errors import InputError
 from ...layers import ImageSizes
 from ...layers.kernels import skip_unread_cells
-from ...storage.checksums import tensors_checksum
-from ...storage.files import write_atomically
+from ...storage.checksums import cached_tensors
 from ...storage.weights_file import digest_tensors
 from .pretrained import PretrainedPart
 
@@ -82,27 +79,13 @@ class FrozenTrunk(Backbone):
         if self._cache is None:
             return dict(self.trunk(image))
         path = self._cache / f"{digest_tensors(str(tuple(image.shape)), [image])}.safetensors"
-        if not (stored := _read_if_whole(path)):
-            # Runs of every precision share the entry.
-            with torch.autocast(image.device.type, enabled=False):
-                stored = {
-                    name: level.permute(0, 2, 3, 1).half().contiguous()
-                    for name, level in self.trunk(image).items()
-                }
-            with write_atomically(path, sync=False) as stream:
-                stream.write(safetensors.torch.save(stored, {"crc32": tensors_checksum(stored)}))
+        stored = cached_tensors(path, lambda: self._to_store(image))
         return {name: level.to(image).permute(0, 3, 1, 2) for name, level in stored.items()}
 
-
-def _read_if_whole(path: Path) -> dict[str, Tensor]:
-    """Return an entry of the cache, or nothing if it is missing or fails its checksum."""
-    try:
-        with safetensors.safe_open(path, "pt") as opened:
-            names, about = opened.keys(), opened.metadata() or {}
-            stored = {name: opened.get_tensor(name) for name in names}
-    except (FileNotFoundError, SafetensorError):
-        return {}
-    return stored if about.get("crc32") == tensors_checksum(stored) else {}
+    def _to_store(self, image: Tensor) -> dict[str, Tensor]:
+        with torch.autocast(image.device.type, enabled=False):  # Every precision shares the entry.
+            maps = self.trunk(image)
+        return {name: x.permute(0, 2, 3, 1).half().contiguous() for name, x in maps.items()}
 
 
 def _pad_and_join(maps: list[Tensor]) -> Tensor:

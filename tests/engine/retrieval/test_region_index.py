@@ -16,14 +16,6 @@ from ...helpers import ROOT
 MODEL = ROOT / "tests" / "fixtures" / "format1" / "regions_export"
 
 
-@pytest.fixture
-def photos(scenes_folder, tmp_path):
-    (tmp_path / "photos").mkdir()
-    for number in range(4):
-        shutil.copy(scenes_folder / f"{number}.png", tmp_path / "photos")
-    return tmp_path / "photos"
-
-
 def test_each_indexed_region_is_the_one_most_like_itself(photos):
     index = RegionIndex(photos, MODEL)
     for hit in index.search("red", 5):
