@@ -43,7 +43,9 @@ def test_an_input_is_known_under_any_name_and_a_link_or_folder_is_never_replaced
     for name in ("soft", "hard", f"../{tmp_path.name}/a.json"):
         with pytest.raises(OutputError, match="is an input"):
             require_replaceable([path], "convert", inputs=[None, "absent", tmp_path / name])
-    for name in ("soft", "dangling", "."):
+    (tmp_path / "empty").touch()
+    (tmp_path / "to_empty").symlink_to(tmp_path / "empty")
+    for name in ("soft", "dangling", "to_empty", "."):
         with pytest.raises(OutputError, match="in the way"):
             require_replaceable([tmp_path / name], "convert")
 
