@@ -13,11 +13,10 @@ SMALL_WORDS = {*ARTICLES, *_LINKS, "his", "her", "its"}
 _NOUNS_IN_ING = "building|ceiling|painting|railing|awning|clothing|ring|wing|king|living|dining"
 _VERB = re.compile(rf"(?!({_NOUNS_IN_ING})$)\w+ing|parked|covered|filled|made|mounted|lined|wears")
 _PORTION_NOUNS = "group|herd|bunch|pair|slice|piece|row|pile|stack|set|patch|couple|body"
-_PORTIONS = re.compile(rf"^(\w+ )*?({_PORTION_NOUNS}) of ")
 
 
 class WordRoles(NamedTuple):
-    """Holds all that `subject_of` asks of one word."""
+    """Holds what a word does in the search for a phrase's subject."""
 
     is_plain: bool
     is_portion: bool
@@ -33,20 +32,6 @@ class WordRoles(NamedTuple):
             is_portion=word in _PORTION_NOUNS.split("|"),
             is_of=word == "of",
             is_article=word in ARTICLES,
-            ends_subject=_ends_subject(word),
+            # In "a red and white bus", the noun is still to come.
+            ends_subject=word != "and" and (word in _LINKS or bool(_VERB.fullmatch(word))),
         )
-
-
-def subject_of(phrase: str) -> str:
-    """Return the noun that a phrase is about: "cows" for "a herd of brown cows in a field"."""
-    words = _PORTIONS.sub("", phrase).split()
-    for index, word in enumerate(words[1:], 1):
-        # In "a parked car", the noun is still to come.
-        if _ends_subject(word) and words[index - 1] not in ARTICLES:
-            return words[index - 1]
-    return words[-1] if words else ""
-
-
-def _ends_subject(word: str) -> bool:
-    # In "a red and white bus", the noun is still to come.
-    return word != "and" and (word in _LINKS or bool(_VERB.fullmatch(word)))

@@ -27,7 +27,7 @@ def sound(request, real_data, tiny_scenes):
         ]
     folder = real_data(f"../scoring/{request.param}")
     truth = true_images(read_annotations(folder / "region_descriptions.json"))
-    return truth, read_predictions(folder / "predictions.json")
+    return truth, read_predictions(folder / "predictions.json")[0]
 
 
 def about_boxes(truth, predictions):

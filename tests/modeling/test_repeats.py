@@ -1,3 +1,6 @@
+import re
+from itertools import pairwise
+
 import pytest
 import torch
 from hypothesis import example, given, settings
@@ -10,12 +13,20 @@ from densecap_d2.modeling.general.repeats import (
     subject_tokens,
 )
 from densecap_d2.text import Vocabulary
-from densecap_d2.text.english import subject_of
+from densecap_d2.text.english import WordRoles
 
 from ..helpers import tiny_model
 
 WORDS = ["a", "herd", "of", "cows", "and", "on", "parked", "running", "building", "man's", "red"]
 PHRASES = st.lists(st.sampled_from(WORDS), max_size=7).map(" ".join)
+
+
+def subject_of(phrase):
+    words = re.sub(r"^(\w+ )*?herd of ", "", phrase).split()
+    for before, word in pairwise(words):
+        if WordRoles.of(word).ends_subject and before != "a":  # "A parked car" goes on.
+            return before
+    return words[-1] if words else ""
 
 
 @settings(max_examples=100)

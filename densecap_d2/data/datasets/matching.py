@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...metrics import Prediction
 from ..formats import read_annotations, read_boxes
 from ..formats.fields import ImageId, image_id
-from ..formats.predictions import has_own_layout, read_named_predictions
+from ..formats.predictions import has_own_layout, read_predictions
 from ..formats.table import AnnotationTable, Records, without_regions
 from ..media.images import ImageError
 from ..media.sources import Source
@@ -93,7 +93,7 @@ def predictions_for(truth: Records, path: Path) -> list[Prediction]:
     true_ids = [image_id(record["image_id"]) for record in without_regions(truth)]
     true_names = dict(zip(true_ids, _names(truth), strict=True))
     if has_own_layout(path):
-        predictions, names = read_named_predictions(path)
+        predictions, names = read_predictions(path)
         if isinstance(truth, AnnotationTable) and not truth.origin.has_names:
             return predictions
         ids = {old: new for old, new in match_ids(names, true_names).items() if old != new}

@@ -22,12 +22,7 @@ def has_own_layout(path: Path) -> bool:
     return file.json.is_list and (not file.first or {"image_id", "caption"} <= file.first.keys())
 
 
-def read_predictions(path: Path) -> list[Prediction]:
-    """Return the regions of a prediction file, in its order."""
-    return read_named_predictions(path)[0]
-
-
-def read_named_predictions(path: Path) -> tuple[list[Prediction], dict[ImageId, str]]:
+def read_predictions(path: Path) -> tuple[list[Prediction], dict[ImageId, str]]:
     """Return the regions of a prediction file, and the file name of each image that has one."""
     names: dict[ImageId, str] = {}
 

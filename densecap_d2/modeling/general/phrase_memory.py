@@ -135,10 +135,6 @@ class PhraseMemory(nn.Module):
         """Return regions' vectors (N, F) along the memory's axes, as (N, K)."""
         return (vectors - CENTRING * self.mean_region) @ self.basis
 
-    def project_phrases(self, vectors: Tensor) -> Tensor:
-        """Return the text tower's vectors (N, F) as the keys are stored, as (N, K)."""
-        return (vectors - self.mean_phrase) @ self.basis
-
     def baselines(self, projected: Tensor) -> Tensor:
         """Return how similar each projected region (N, K) is to its nearest phrases, as (N,)."""
         count = min(self.neighbours, len(self))

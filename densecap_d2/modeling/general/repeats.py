@@ -63,7 +63,7 @@ def _shared_of_smaller(boxes: Tensor) -> Tensor:
 
 
 def subject_tokens(tokens: Tensor, words: Sequence[str]) -> Tensor:
-    """Return the token (R,) of each caption's `subject_of`. Only `PAD` follows the words."""
+    """Return the token (R,) of each caption's subject: "cows" for "a herd of cows in a field"."""
     table = [WordRoles.of("")] * FIRST_WORD + [WordRoles.of(word) for word in words]
     tokens = F.pad(tokens, (0, 1), value=PAD)
     roles = torch.tensor(table, device=tokens.device)[tokens]
