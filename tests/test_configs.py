@@ -81,6 +81,9 @@ def test_our_options_change_none_of_detectron2s_and_the_docs_list_them_all():
     ],
 )
 def test_a_row_of_the_ablation_differs_from_the_first_in_its_switches_alone(row, changed):
+    if row in ("tcm", "dvfh", "both"):
+        longer = (f"everyday/ablation/{name}.yaml" for name in ("neither", row))
+        assert differences(*longer) == changed
     assert differences("flickr8k/ablation/neither.yaml", f"flickr8k/ablation/{row}.yaml") == changed
 
 

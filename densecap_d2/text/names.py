@@ -37,6 +37,10 @@ RACES = _words(
     arabic oriental ethnic aboriginal european american native eastern muslim jewish skinned
     skin tanned complexion"""
 )
+UNCOUNTED = _words(
+    """grass water sand snow ground hair food dirt land ice broccoli rice bread people men women
+    children ocean sea"""
+)
 _ADJECTIVES = COLOURS | _words(
     """large small big little tall long short young old older dark light bright pale clear cloudy
     golden wooden striped grassy snowy sandy rocky busy empty shiny stainless colorful several
@@ -93,6 +97,11 @@ def may_name(word: str) -> bool:
 def takes_an(word: str) -> bool:
     """Return whether "a" becomes "an" before this word."""
     return bool(re.match("(?!uni|us[ei]|ute|uri|eu|one$)[aeiou]|hour", word))
+
+
+def takes_no_a(noun: str) -> bool:
+    """Return whether a noun is a plural or is not counted, as "books" and "snow" are."""
+    return noun in UNCOUNTED or (noun.endswith("s") and not noun.endswith(("ss", "us")))
 
 
 def stem(word: str) -> str:

@@ -104,3 +104,10 @@ def test_a_share_of_the_evidence_helps_to_choose_the_name(share, name):
     evidence[0, VOCABULARY.known_ids("apple")] = 2  # It has to make up log(0.6 / 0.4) = 0.41.
     logits = script({"dog": 0.6, "apple": 0.4}, {NO_WORD: 1}, {A: 1}, {NAME: 1})
     assert write(logits, None, CAUTION._replace(name_evidence=share), evidence)[0] == [name]
+
+
+@pytest.mark.parametrize(
+    ("name", "caption"), [("dogs", "the dogs"), ("dogs phone", "a dogs phone"), ("dog", "a dog")]
+)
+def test_a_plural_takes_no_a(name, caption):
+    assert write(script({}, {}, {A: 1}, {NAME: 1}), name)[1] == [caption]

@@ -47,8 +47,6 @@ _VERBS = """sit:sitting stand:standing ride:riding hold:holding wear:wearing wal
     catche:catching carrie:carrying smile:smiling pose:posing lean:leaning sleep:sleeping
     leap:leaping perform:performing travel:traveling float:floating ha:with"""
 _PARTICIPLE = {f"{verb}s": form for verb, form in (pair.split(":") for pair in _VERBS.split())}
-_UNCOUNTED = {"grass", "water", "sand", "snow", "ground", "hair", "food", "dirt", "land", "ice"}
-_UNCOUNTED |= {"broccoli", "rice", "bread", "people", "men", "women", "children", "ocean", "sea"}
 # The teacher may call a labelled thing by one of these more exact names.
 _KINDS = {
     "person": " ".join(names.PERSONS),
@@ -116,8 +114,7 @@ def region_label(text: str) -> str:
     head = words[span][-1]
     if head in _NO_THING or not names.may_name(head):
         return ""
-    is_plural = head.endswith("s") and not head.endswith(("ss", "us"))
-    if "of" in words[: span.start] or not (is_plural or head in _UNCOUNTED):
+    if "of" in words[: span.start] or not names.takes_no_a(head):
         return " ".join(words if words[0] in ("two", "three") else ["a", *words])
     return " ".join(words if span.start else ["the", *words])
 
@@ -133,7 +130,9 @@ def named_label(text: str, name: str) -> str:
     words = region_label(text).split()
     said = words[span := names.name_span(words)]
     wanted = {name.rpartition(" ")[2], *_KINDS.get(name, "").split()}
-    is_group = "of" in words[: span.start] and not name.endswith("s") and name not in _UNCOUNTED
+    is_group = (
+        "of" in words[: span.start] and not name.endswith("s") and name not in names.UNCOUNTED
+    )
     if not said or said[-1] not in wanted or is_group:
         return name
     return without_filler(" ".join(words))

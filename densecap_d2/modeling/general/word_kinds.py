@@ -8,19 +8,21 @@ import torch
 from torch import Tensor
 
 from ...text import FIRST_WORD, names
-from ...text.templates import RESERVED_WORDS
+from ...text.templates import RESERVED_WORDS, A
 
 _REPEATABLE = frozenset(["a", "the", "of", "on", "in", "with", "and", "is", "are", "to", "at"])
 
 
 class WordKinds(NamedTuple):
-    """Holds one table (V,) for each kind of word. All are false for the special tokens.
+    """Holds one table (V,) for each kind of word. The flags are false for the special tokens.
 
     Attributes:
-        stem: for each token, the first one that has its stem. The other tables are Boolean.
+        stem: for each token, the first one that has its stem.
+        article: the token that stands for "a" before each one as a noun: "a", or else "the".
     """
 
     stem: Tensor
+    article: Tensor
     word: Tensor
     determiner: Tensor
     link: Tensor
@@ -47,8 +49,10 @@ def word_kinds(
 
     first: dict[str, int] = {}
     stems = [first.setdefault(names.stem(x), token) for token, x in enumerate(words, FIRST_WORD)]
+    the = FIRST_WORD + words.index("the") if "the" in words else A
     return WordKinds(
         stem=torch.tensor([*range(FIRST_WORD), *stems], device=device),
+        article=torch.where(table(names.takes_no_a), the, A),
         word=table(lambda word: word != "an"),
         determiner=table(names.DETERMINERS.__contains__),
         link=table(names.LINKS.__contains__),

@@ -75,11 +75,17 @@ class CaptionWriter:
         written = F.pad(written, (0, self._max_words), value=PAD)
         places = torch.arange(written.shape[1], device=written.device)
         written = torch.where(places < NAME_SLOTS + length[:, None], written, PAD)
-        words = fill_in(written, written)[:, : self._max_words]
-        before_vowel = F.pad(self._kinds.takes_an[words[:, 1:]].long(), (0, 1)) > 0
-        words = torch.where((words == A) & before_vowel, AN, words)
+        words = self._fit_articles(fill_in(written, written)[:, : self._max_words])
         names = torch.where(name == NO_WORD, PAD, name).flip(1)
         return NamedCaptions(names, words, probability.clamp(min=_TINY).log())
+
+    def _fit_articles(self, words: Tensor) -> Tensor:
+        """Turn "a snow" into "the snow", and "a apple" into "an apple"."""
+        kinds, ahead = self._kinds, F.pad(words, (0, 2), value=PAD)
+        first, second = ahead[:, 1:-1], ahead[:, 2:]
+        is_noun = (second == PAD) | kinds.link[second]
+        words = torch.where((words == A) & is_noun, kinds.article[first], words)
+        return torch.where((words == A) & kinds.takes_an[first], AN, words)
 
     def _write_name(self, given: Tensor) -> tuple[Tensor, Tensor]:
         """Return the names (N, 2), and the probabilities (N,) of their nouns."""
