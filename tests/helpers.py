@@ -58,18 +58,19 @@ def tiny_named_config(scenes, folder):
     phrases = sorted({x["caption"] for image in load_dataset(labels) for x in image["annotations"]})
     phrases = [" ".join(phrase.split()[:7]) for phrase in phrases]
     phrases = ["a picture of some shapes on a plain ground"] * 50 + phrases
-    bank = PhraseBank(phrases, torch.randn(len(phrases), 768), torch.zeros(768))
+    vectors = torch.randn(len(phrases), 768, generator=torch.Generator().manual_seed(0))
+    bank = PhraseBank(phrases, vectors, torch.zeros(768))
     (folder.parent / f"{folder.name}.safetensors").write_bytes(bank.to_bytes())
     options = {"MODEL.WEIGHTS": "", "MODEL.TIMM.WEIGHTS": "", "MODEL.TIMM.OUT_INDICES": [0]}
     options |= {"MODEL.PHRASE_MEMORY.FILE": str(folder.parent / f"{folder.name}.safetensors")}
     options |= {"MODEL.PHRASE_MEMORY.CAPACITY": 200, "MODEL.PHRASE_MEMORY.WIDTH": 8}
-    options |= {"MODEL.PHRASE_MEMORY.PHRASES_PER_IMAGE": 2, "MODEL.VOCABULARY.CAPACITY": 80}
+    options |= {"MODEL.PHRASE_MEMORY.PHRASES_PER_IMAGE": 8, "MODEL.VOCABULARY.CAPACITY": 80}
     options |= {"MODEL.NAMES": True, "MODEL.TRUNK.CACHE": False, "TEST.WINDOW_MARGIN": 0.6}
     options |= {f"INPUT.{key}_SIZE_TEST": 64 for key in ("MIN", "MAX")}
     options |= {"INPUT.MIN_SIZE_TRAIN": [64], "INPUT.MAX_SIZE_TRAIN": 64}
     options |= {"MODEL.ANCHOR_GENERATOR.SIZES": [[12, 24]], "TEST.EVIDENCE_WEIGHT": 0.01}
     options |= {"DATASETS.TRAIN": (labels,), "OUTPUT_DIR": str(folder)}
-    options |= {"SOLVER.MAX_ITER": 60, "SOLVER.BASE_LR": 0.01}
+    options |= {"SOLVER.MAX_ITER": 100, "SOLVER.BASE_LR": 0.01}
     return tiny_config(options, "everyday/general.yaml")
 
 

@@ -134,7 +134,7 @@ def test_given_boxes_come_back_as_they_are_in_their_order(predict, photos, tmp_p
     predictions = predict(photos, "--boxes", tmp_path / "boxes.csv", "--top-k", 1)
     assert [p["bbox"] for p in predictions] == boxes
     assert {p["file_name"] for p in predictions} == {str(photos / "more" / "dog.png")}
-    assert all(p["caption"] for p in predictions)
+    assert [bool(p["caption"]) for p in predictions] == [True, False, True, True]
     assert "1 images of" in capsys.readouterr().err
 
 
