@@ -23,6 +23,7 @@ NAMES = sorted(p.relative_to(ROOT / "configs").as_posix() for p in ROOT.glob("co
 PAPER = [
     name for name in NAMES if name.startswith(("visual_genome/etdc_r101", "visual_genome/etdc_vgg"))
 ]
+OTHER_DATA = [name for name in PAPER if "vg1.2" not in name]
 
 
 def flat(cfg):
@@ -156,7 +157,15 @@ def test_a_paper_config_builds_the_model_and_the_solver_of_section_iv_b(name):
     assert rates == pytest.approx([1e-3, 1e-4, 1e-4, 1e-5, 1e-5, 1e-6])
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("visual_genome/etdc")])
+@pytest.mark.parametrize("name", OTHER_DATA)
+def test_a_config_for_other_data_has_the_model_of_version_1_2(name):
+    keys = differences(name, name.rsplit("_vg", 1)[0] + "_vg1.2.yaml")
+    assert keys - {"SOLVER.STEPS", "SOLVER.MAX_ITER"} == {"DATASETS.TRAIN", "DATASETS.TEST"}
+
+
+@pytest.mark.parametrize(
+    "name", [x for x in NAMES if x.startswith("visual_genome/etdc") and x not in OTHER_DATA]
+)
 def test_a_visual_genome_config_trains_and_predicts_at_full_width(name, visual_genome, storage):
     """With random weights. The frozen detector and classifier have tests of their own."""
     cfg = get_config(name)
