@@ -48,13 +48,17 @@ def test_the_command_searches_by_example(photos, scenes_folder, tmp_path, capsys
 def test_an_entry_with_a_zeroed_block_is_made_again(photos, tmp_path, caplog):
     predictor = CaptionPredictor(MODEL)
     hits = RegionIndex(photos, predictor, folder=tmp_path / "index").search("red")
-    entry = next(tmp_path.glob("index/*/*"))
-    whole = entry.read_bytes()
-    for at in range(0, len(whole) - 16, len(whole) // 7):
+    # An entry is made again alone, and rounds otherwise than it did in a batch.
+    hits = [x | {key: pytest.approx(x[key], abs=1e-3) for key in ("bbox", "score")} for x in hits]
+    entries = sorted(tmp_path.glob("index/*/*"))
+    for part, entry in enumerate(2 * entries):
+        whole = entry.read_bytes()
+        at = part * (len(whole) - 16) // (2 * len(entries) - 1)
         entry.write_bytes(whole[:at] + bytes(16) + whole[at + 16 :])
         caplog.clear()
         assert RegionIndex(photos, predictor, folder=tmp_path / "index").search("red") == hits
         assert caplog.text.count("is damaged") == 1
+    assert len(entries) == 4
 
 
 def test_new_weights_under_the_same_name_are_indexed_again_with_a_reason(photos, tmp_path, caplog):
