@@ -1,7 +1,7 @@
 """Which words does a decoder write? It has greedy, sampling and beam search."""
 
 from .beam import beam_hypotheses, beam_search
-from .interface import Decoding, Hypotheses
+from .interface import Decoding, Hypotheses, live_rows
 from .single import greedy_search, log_likelihoods, sample_search
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "beam_hypotheses",
     "beam_search",
     "greedy_search",
+    "live_rows",
     "log_likelihoods",
     "sample_search",
 ]

@@ -41,6 +41,16 @@ class Hypotheses(NamedTuple):
     log_probability: Tensor
 
 
+def live_rows(live: Tensor) -> Tensor:
+    """Return the indices of the captions to score, among which are all the `live` (N,) ones.
+
+    Leaving out the others saves most of the work on the vocabulary, but would make a GPU wait.
+    """
+    if live.is_cpu and not torch.compiler.is_compiling():
+        return live.nonzero()[:, 0]
+    return torch.arange(live.shape[0], device=live.device)
+
+
 def next_log_probabilities(
     decoding: Decoding, written: Tensor, live: Tensor, once: Tensor | None
 ) -> tuple[Tensor, Tensor]:
@@ -58,12 +68,7 @@ def next_log_probabilities(
         n rows, among which are all live ones; and their log-probabilities (n, V), which are minus
         infinity for a forbidden token.
     """
-    states = decoding.advance(written[:, -1])
-    if states.is_cpu and not torch.compiler.is_compiling():
-        # Picking the live rows saves most of the projection, but would make a GPU wait.
-        rows = live.nonzero()[:, 0]
-    else:
-        rows = torch.arange(live.shape[0], device=live.device)
+    states, rows = decoding.advance(written[:, -1]), live_rows(live)
     written = written[rows]
     latest = written[:, -1:]
     forbidden = [torch.full_like(latest, token) for token in (PAD, START, UNKNOWN)]

@@ -3,14 +3,17 @@
 from itertools import pairwise
 
 import detectron2.layers
+import torch
 from detectron2.modeling import ResNet
 from detectron2.modeling.backbone.resnet import BottleneckBlock
 from torch import Tensor, nn
+from torch.backends import mkldnn
 from torch.nn import functional as F
 
 from ..process import tune_process
 
 _VECTOR = 16  # channels in an AVX-512 register
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class FoldedConv2d(detectron2.layers.Conv2d):
@@ -32,6 +35,36 @@ class FoldedConv2d(detectron2.layers.Conv2d):
         maps = F.conv2d(maps, weight, bias, stride, self.padding, self.dilation, self.groups)
         maps = maps if norm is None else norm(maps)
         return maps if self.activation is None else self.activation(maps)
+
+
+class FrozenLinear(nn.Linear):
+    """Multiplies by oneDNN on a CPU with AVX-512. PyTorch's choice, MKL, is slower on AMD's."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if (
+            torch.jit.is_tracing()
+            or torch.compiler.is_compiling()
+            or torch.is_grad_enabled()
+            or torch.is_autocast_enabled("cpu")
+            or not (_HAS_AVX512 and mkldnn.is_available() and mkldnn.enabled)
+            or not (rows.is_cpu and rows.dtype == torch.float32)
+        ):
+            return super().forward(rows)
+        result: Tensor = torch.ops.mkldnn._linear_pointwise(
+            rows, self.weight, self.bias, "none", [], ""
+        )
+        return result
+
+
+def use_frozen_linear(network: nn.Module) -> None:
+    """Switch a frozen network's linear layers to `FrozenLinear`.
+
+    Their weights are stored column by column, which oneDNN reads without copying them first.
+    """
+    for module in network.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = FrozenLinear
+            module.weight.data = module.weight.data.T.contiguous().T
 
 
 def skip_unread_cells(resnet: ResNet) -> None:

@@ -13,7 +13,6 @@ from densecap_d2.text.templates import NAME, NO_WORD, RESERVED_WORDS, A, name_id
 WORDS = "man woman dog dogs apple phone cell black white red small on with next to the running"
 VOCABULARY = Vocabulary(list(dict.fromkeys([*RESERVED_WORDS, *WORDS.split()])))
 CAUTION = Caution(0.55, 4.0, 0.35, 0.1, 0.3, 0.1, 0.0)
-NO_EVIDENCE = torch.zeros(1)
 
 
 class Scripted:
@@ -29,7 +28,8 @@ class Scripted:
         return states
 
 
-def write(logits, name=None, caution=CAUTION, evidence=NO_EVIDENCE):
+def write(logits, name=None, caution=CAUTION, evidence=0.0):
+    evidence = evidence + torch.zeros_like(logits[0])
     kinds = word_kinds(VOCABULARY.words, torch.device("cpu"))
     given = torch.tensor([name_ids(VOCABULARY, name) if name else [PAD, PAD]] * logits.shape[1])
     written = CaptionWriter(Scripted(logits), kinds, evidence, caution, 8)(given)

@@ -61,7 +61,8 @@ def inference(args: argparse.Namespace) -> Figures:
         figures |= _work_done(model, image) | stage_shares(work, _stages(model))
     if args.precision != "float32":
         return figures
-    with FlopCounterMode(display=False) as counter:
+    # The counter does not know oneDNN's own operators.
+    with FlopCounterMode(display=False) as counter, torch.backends.mkldnn.flags(enabled=False):
         work()
     seconds = figures["seconds_per_image"]
     operations, rate = counter.get_total_flops(), matrix_product_rate(args.device, args.repeats)

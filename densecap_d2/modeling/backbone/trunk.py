@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from ...layers import ImageSizes
-from ...layers.kernels import skip_unread_cells
+from ...layers.kernels import skip_unread_cells, use_frozen_linear
 from ...storage.checksums import cached_tensors
 from ...storage.weights_file import digest_tensors
 from .pretrained import PretrainedPart
@@ -25,6 +25,7 @@ class FrozenTrunk(Backbone):
     def __init__(self, trunk: Backbone) -> None:
         super().__init__()
         self.trunk = trunk.requires_grad_(False).eval()
+        use_frozen_linear(trunk)
         self._cache: Path | None = None
 
     def output_shape(self) -> dict[str, ShapeSpec]:

@@ -80,7 +80,7 @@ class NamingCaptionHead(MemoryCaptionHead):
         evidence = (
             encoded.evidence
             if isinstance(encoded, GuidedRegions)
-            else embedding.weight.new_zeros(1)
+            else embedding.weight.new_zeros(encoded.count, 1)
         )
         decoding = CachedDecoding(self.decoder, encoded)
         return CaptionWriter(decoding, kinds, evidence, self.caution, self.max_words)(given)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...decoding import Decoding
+from ...decoding import Decoding, live_rows
 from ...layers import while_loop
 from ...text import END, PAD, START
 from ...text.templates import AN, AND, NAME, NAME_SLOTS, NO_WORD, PERSON, A
@@ -62,7 +62,11 @@ class CaptionWriter:
         # surroundings too, and would make a floor "a toilet floor".
         self._evidence = torch.where(kinds.colour, evidence, evidence.clamp(max=0))
         self._caution, self._max_words = caution, max_words
-        self._tokens = torch.arange(kinds.stem.shape[0], device=kinds.stem.device)
+        self._tokens = tokens = torch.arange(kinds.stem.shape[0], device=kinds.stem.device)
+        self._is_name = tokens == NAME
+        self._stems = torch.where(kinds.repeatable, END, kinds.stem)  # No caption holds `END`.
+        banned = [kinds.human, kinds.skin_colour, kinds.word, tokens == AND, self._is_name]
+        self._banned = torch.stack([*banned, ~(kinds.word | self._is_name)]).float()
 
     def __call__(self, given: Tensor) -> NamedCaptions:
         """Write each region's caption, under its name in `given` (N, 2) where that is not `PAD`."""
@@ -117,30 +121,20 @@ class CaptionWriter:
             length: (N,), the length of the longest beginning that is a whole caption.
         """
         kinds, caution, latest = self._kinds, self._caution, written[:, -1]
-        self._decoding.state = state
-        logits = self._logits(latest)
-        ending = logits.softmax(1)[:, END]
         count = torch.ones_like(written).sum(1) - NAME_SLOTS
         room = self._max_words - count - (written[:, 1] != NO_WORD).long()
         is_sentence = written[:, 0] == NO_WORD
         is_named = is_sentence | (written == NAME).any(1)
+        self._decoding.state = state
+        rows, states = live_rows(live), self._decoding.advance(latest)
+        asked = (x[rows] for x in (states, self._evidence, written, is_named, room))
+        word, chance, ending = (
+            x.new_zeros(live.shape[0]).scatter(0, rows, x) for x in self._next_word(*asked)
+        )
         is_whole = (
             is_named & kinds.may_end[latest] & ((ending > caution.min_ending) | (length == 0))
         )
         length = torch.where(live & (is_whole | (latest == NAME)), count, length)
-
-        # These are the words' probabilities if the caption goes on.
-        logits = logits + self._evidence * ~is_sentence[:, None]
-        chances = torch.where(self._tokens == END, -1e4, logits).softmax(1)
-        is_open = ~is_named & (count > 0)
-        pooled = self._pool_colours(chances, is_open & kinds.determiner[latest])
-        is_second_colour = ((latest == AND) & kinds.colour[written[:, -2]])[:, None]
-        chances = torch.where(is_second_colour, chances * kinds.colour, pooled)
-        # Before the name, a word must be likely enough to be said at all.
-        floor = caution.min_quality * (is_open & (latest != AND)).float()
-        chances = torch.where(self._tokens == NAME, chances.maximum(floor[:, None]), chances)
-        word = _likeliest(chances, self._allowed(written, is_named, room))
-        chance = chances.gather(1, word[:, None])[:, 0]
 
         is_detail = ~(kinds.link[word] | kinds.determiner[word])
         kept = torch.where(is_detail, chance, 1.0) * (1 - ending) ** caution.brevity
@@ -150,6 +144,25 @@ class CaptionWriter:
         live = live & is_sure & (room > 0)
         written = torch.cat([written, torch.where(live, word, PAD)[:, None]], dim=1)
         return live, written, sureness, length, *self._decoding.state
+
+    def _next_word(
+        self, states: Tensor, evidence: Tensor, written: Tensor, is_named: Tensor, room: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the next words (n,), their probabilities if the captions go on, and the end's."""
+        kinds, latest = self._kinds, written[:, -1]
+        logits = self._decoding.logits(states).float()
+        ending = logits.softmax(1)[:, END]
+        logits = logits + evidence * (written[:, :1] != NO_WORD)
+        chances = (logits - 1e4 * (self._tokens == END)).softmax(1)
+        is_open = ~is_named & (torch.ones_like(written).sum(1) > NAME_SLOTS)
+        pooled = self._pool_colours(chances, is_open & kinds.determiner[latest])
+        is_second_colour = ((latest == AND) & kinds.colour[written[:, -2]])[:, None]
+        chances = torch.where(is_second_colour, chances * kinds.colour, pooled)
+        # Before the name, a word must be likely enough to be said at all.
+        floor = self._caution.min_quality * (is_open & (latest != AND))
+        chances = chances.maximum(floor[:, None] * self._is_name)
+        word = _likeliest(chances, self._allowed(written, is_named, room))
+        return word, chances.gather(1, word[:, None])[:, 0], ending
 
     def _pool_colours(self, chances: Tensor, is_boosted: Tensor) -> Tensor:
         """Give all the colours' probability to one that is clearly the best, or else to no colour.
@@ -166,17 +179,18 @@ class CaptionWriter:
     def _allowed(self, written: Tensor, is_named: Tensor, room: Tensor) -> Tensor:
         """Return (N, V), true for the tokens that may come next, with `room` (N,) words left."""
         kinds, recent = self._kinds, written[:, -2:]
-        said = torch.zeros_like(room[:, None] + self._tokens).scatter(1, kinds.stem[written], 1)
-        is_recent = (self._tokens == recent[:, :1]) | (self._tokens == recent[:, 1:])
-        is_repeat = is_recent | ((said[:, kinds.stem] > 0) & ~kinds.repeatable)
-        follows_colour = kinds.skin_colour[recent].any(1, keepdim=True)
-        precedes_person = (~is_named & kinds.human[written[:, :NAME_SLOTS]].any(1))[:, None]
-        is_skin = (follows_colour & kinds.human) | (precedes_person & kinds.skin_colour)
-        # The name must still fit, and never comes straight after "and".
-        needs = torch.where(self._tokens == AND, 3, 2)
-        fits = is_named[:, None] | (room[:, None] >= needs)
-        is_name = (self._tokens == NAME) & (~is_named & (recent[:, 1] != AND))[:, None]
-        return is_name | (kinds.word & fits & ~is_repeat & ~is_skin)
+        # Each of these bans the tokens in its row of `_banned`.
+        reasons = [
+            kinds.skin_colour[recent].any(1),
+            ~is_named & kinds.human[written[:, :NAME_SLOTS]].any(1),
+            ~is_named & (room < 2),  # The name must still fit,
+            ~is_named & (room < 3),  # with a word after "and",
+            is_named | (recent[:, 1] == AND),  # and it comes once, and not straight after "and".
+            torch.ones_like(is_named),
+        ]
+        bans = torch.stack(reasons, dim=1).float() @ self._banned
+        said = torch.zeros_like(bans).scatter(1, kinds.stem[written], 1.0)
+        return (bans + said.gather(1, self._stems.expand_as(bans))).scatter(1, recent, 1.0) == 0
 
     def _best_of(self, chances: Tensor) -> tuple[Tensor, Tensor]:
         """Return the likeliest token (N, 1), and whether it has a large enough share of the sum."""
