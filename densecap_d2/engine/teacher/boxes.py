@@ -23,7 +23,7 @@ from .wording import plain_name
 _WELL_COVERED = 0.7  # A photograph whose labelled boxes cover this share needs no more.
 _MIN_SIDE = 0.04  # This share of the long side is a little less than one of the trunk's patches.
 _SAME_THING_IOU = 0.5
-_DETECTOR_SIZE, _MIN_DETECTOR_SCORE = 416, 0.85
+_DETECTOR_SIZE, _MIN_DETECTOR_SCORE = 640, 0.7  # At a side of 416, DETR misses many large things.
 _MIN_GUESS_SCORE, _MAX_GUESSES = 0.15, 4
 _ADE20K_NAMES = "objectInfo150.txt"
 
