@@ -181,9 +181,10 @@ def add_densecap_config(cfg: CfgNode) -> None:
     cfg.TEST.REPEAT_SHARE = 0.1  # A repeat is kept, since it may be one of a crowd of things.
     # Any other region keeps this share for each better one with its name, or else its caption.
     cfg.TEST.REPEAT_FACTOR = 0.5
-    cfg.TEST.BACKGROUND_FACTOR = (
-        1.0  # A region that is named as a wall or the sky keeps this share.
-    )
+    # A region that is named as a wall or the sky keeps this share.
+    cfg.TEST.BACKGROUND_FACTOR = 1.0
+    # A box with less area than a square of this side, in the model's input, loses score in step.
+    cfg.TEST.SMALL_BOX_SIDE = 0.0
     # How sure a model with names must be of what it writes.
     cfg.TEST.CAUTION = CfgNode()
     # A colour, or a word such as "woman", needs this share of the probability of its kind.

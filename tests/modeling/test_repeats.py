@@ -68,3 +68,13 @@ def test_the_heads_rank_backgrounds_and_repeats_by_the_configs_factors():
     order, scores = tiny_model(options).roi_heads.ranking(boxes, scores, tokens[None], words)
     assert order.tolist() == [[1, 3, 0, 2]]
     assert scores[0].tolist() == pytest.approx([0.8, 0.6, 0.45, 0.14])
+
+
+def test_a_small_box_loses_score_by_its_area_and_padding_stays_last():
+    tokens, words = number_words(["fly", "cat", "cow", ""])
+    boxes = torch.tensor([[[0.0, 0, 4, 5], [0, 0, 10, 10], [0, 0, 30, 30], [0, 0, 0, 0]]])
+    scores = torch.tensor([[0.9, 0.5, 0.4, -1]])
+    heads = tiny_model({"TEST.SMALL_BOX_SIDE": 10.0}).roi_heads
+    order, scores = heads.ranking(boxes, scores, tokens[None], words)
+    assert order.tolist() == [[1, 2, 0, 3]]
+    assert scores[0].tolist() == pytest.approx([0.5, 0.4, 0.18, -1])

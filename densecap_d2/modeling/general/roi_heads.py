@@ -13,7 +13,7 @@ from detectron2.structures import Instances
 from torch import Tensor
 
 from ...errors import InputError
-from ...layers import ImageSizes, padded
+from ...layers import ImageSizes, padded, shared_areas
 from ...structures import Captions
 from ...text import PAD
 from ...text.templates import NAME_SLOTS, NO_WORD, WHOLE_IMAGE, is_sentence_label, name_ids
@@ -33,7 +33,8 @@ def with_general_parts(cfg: CfgNode) -> CfgNode:
     model, has_memory = cfg.MODEL, cfg.MODEL.PHRASE_MEMORY.ENABLED
     if not has_memory and (model.NAMES or cfg.TEST.EVIDENCE_WEIGHT):
         raise InputError("MODEL.NAMES and TEST.EVIDENCE_WEIGHT need MODEL.PHRASE_MEMORY.")
-    if model.ROI_HEADS.NAME == "ETDCROIHeads" and (has_memory or cfg.TEST.REPEAT_OVERLAP):
+    reranks = cfg.TEST.REPEAT_OVERLAP or cfg.TEST.SMALL_BOX_SIDE
+    if model.ROI_HEADS.NAME == "ETDCROIHeads" and (has_memory or reranks):
         model.ROI_HEADS.NAME = "GeneralROIHeads"
     if model.CAPTION_HEAD.NAME == "ETDCCaptionHead" and has_memory:
         model.CAPTION_HEAD.NAME = "NamingCaptionHead" if model.NAMES else "MemoryCaptionHead"
@@ -42,7 +43,7 @@ def with_general_parts(cfg: CfgNode) -> CfgNode:
 
 @ROI_HEADS_REGISTRY.register()
 class GeneralROIHeads(ETDCROIHeads):
-    """Gives regions their SigLIP vectors and `pred_names`, and ranks repeated regions low."""
+    """Gives regions their SigLIP vectors and `pred_names`, and marks some down in ranking."""
 
     @configurable
     def __init__(
@@ -53,6 +54,7 @@ class GeneralROIHeads(ETDCROIHeads):
         repeat_factor: float = 0.5,
         repeat_share: float = 0.1,
         background_factor: float = 1.0,
+        small_box_side: float = 0.0,
         **etdc: Any,
     ) -> None:
         """Join the parts. `from_config` names the config key behind each argument."""
@@ -62,6 +64,7 @@ class GeneralROIHeads(ETDCROIHeads):
         self.repeat_factor = repeat_factor
         self.repeat_share = repeat_share
         self.background_factor = background_factor
+        self.small_box_side = small_box_side
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -71,10 +74,11 @@ class GeneralROIHeads(ETDCROIHeads):
             "repeat_factor": cfg.TEST.REPEAT_FACTOR,
             "repeat_share": cfg.TEST.REPEAT_SHARE,
             "background_factor": cfg.TEST.BACKGROUND_FACTOR,
+            "small_box_side": cfg.TEST.SMALL_BOX_SIDE,
         }
 
     def _ranking(self, detected: Sequence[Instances], scores: Tensor) -> tuple[Tensor, Tensor]:
-        """Also mark down the regions that repeat another."""
+        """Also mark down small boxes, and the regions that repeat another."""
         if not scores.numel():
             return super()._ranking(detected, scores)
         said = [x.pred_names if self._has_names else x.pred_captions for x in detected]
@@ -93,6 +97,9 @@ class GeneralROIHeads(ETDCROIHeads):
             boxes, scores: (B, R, 4) and (B, R). Padding has a score below 0, and so comes last.
             tokens: (B, R, L), the names, or else the captions, in the `Vocabulary` of `words`.
         """
+        if self.small_box_side:  # A thing that covers few of the trunk's patches is often misnamed.
+            shares = (shared_areas(boxes, boxes) / self.small_box_side**2).clamp(max=1)
+            scores = torch.where(scores < 0, scores, scores * shares)
         order = scores.argsort(dim=1, descending=True, stable=True)
         scores = scores.gather(1, order)
         if not self.repeat_overlap:
