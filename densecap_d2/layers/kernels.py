@@ -1,6 +1,7 @@
 """Computes by a faster route on a CPU than PyTorch's own choice."""
 
 from itertools import pairwise
+from weakref import WeakKeyDictionary
 
 import detectron2.layers
 import torch
@@ -14,6 +15,9 @@ from ..process import tune_process
 
 _VECTOR = 16  # channels in an AVX-512 register
 _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_ROWS = 256  # oneDNN packs weights for about so many rows, which are a photograph's patches.
+# Packed tensors cannot be copied or pickled, so they are kept outside their layers.
+_PACKED = WeakKeyDictionary[nn.Module, tuple[tuple[int, int], Tensor]]()
 
 
 class FoldedConv2d(detectron2.layers.Conv2d):
@@ -38,7 +42,11 @@ class FoldedConv2d(detectron2.layers.Conv2d):
 
 
 class FrozenLinear(nn.Linear):
-    """Multiplies by oneDNN on a CPU with AVX-512. PyTorch's choice, MKL, is slower on AMD's."""
+    """Multiplies by oneDNN on a CPU with AVX-512. PyTorch's choice, MKL, is slower on AMD's.
+
+    It keeps a packed copy of its weights. With plain ones, oneDNN would take the kernel that a
+    signal corrupts (see `process.py`).
+    """
 
     def forward(self, rows: Tensor) -> Tensor:
         if (
@@ -48,23 +56,23 @@ class FrozenLinear(nn.Linear):
             or torch.is_autocast_enabled("cpu")
             or not (_HAS_AVX512 and mkldnn.is_available() and mkldnn.enabled)
             or not (rows.is_cpu and rows.dtype == torch.float32)
+            or self.weight.is_inference()  # It would not count its changes.
         ):
             return super().forward(rows)
+        version = self.weight.data_ptr(), self.weight._version
+        if self not in _PACKED or _PACKED[self][0] != version:
+            _PACKED[self] = version, torch.ops.mkldnn._reorder_linear_weight(self.weight, _ROWS)
         result: Tensor = torch.ops.mkldnn._linear_pointwise(
-            rows, self.weight, self.bias, "none", [], ""
+            rows, _PACKED[self][1], self.bias, "none", [], ""
         )
         return result
 
 
 def use_frozen_linear(network: nn.Module) -> None:
-    """Switch a frozen network's linear layers to `FrozenLinear`.
-
-    Their weights are stored column by column, which oneDNN reads without copying them first.
-    """
+    """Switch a frozen network's linear layers to `FrozenLinear`. Only their classes change."""
     for module in network.modules():
         if type(module) is nn.Linear:
             module.__class__ = FrozenLinear
-            module.weight.data = module.weight.data.T.contiguous().T
 
 
 def skip_unread_cells(resnet: ResNet) -> None:

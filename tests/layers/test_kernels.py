@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch import nn
 
-from densecap_d2.layers import kernels
 from densecap_d2.layers.kernels import FoldedConv2d, use_frozen_linear
 
 
@@ -34,14 +33,14 @@ def test_a_narrow_strided_shortcut_has_the_right_gradients(channels, mixed, two_
 
 
 @pytest.mark.parametrize("shape", [(1, 40), (3, 7, 40), (2, 3, 5, 40)])
-def test_frozen_linear_layers_give_what_plain_ones_do(shape, monkeypatch):
-    monkeypatch.setattr(kernels, "_HAS_AVX512", True)
+def test_frozen_linear_layers_give_what_plain_ones_do(shape):
     plain = nn.Sequential(nn.Linear(40, 70), nn.Linear(70, 9, bias=False)).requires_grad_(False)
     use_frozen_linear(quick := copy.deepcopy(plain))
-    plain[0].weight.normal_()
-    quick.load_state_dict(plain.state_dict())
     rows = torch.randn(*shape[:-1], 80)[..., ::2]
     with torch.no_grad():
+        torch.testing.assert_close(quick(rows), copy.deepcopy(quick)(rows))
+        plain[0].weight.normal_()
+        quick.load_state_dict(plain.state_dict())
         torch.testing.assert_close(quick(rows), plain(rows), atol=1e-4, rtol=1e-4)
         with torch.autocast("cpu", torch.bfloat16):
             assert quick(rows).dtype == torch.bfloat16

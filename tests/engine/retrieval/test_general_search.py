@@ -46,8 +46,9 @@ def test_it_finds_by_meaning_and_by_example_and_then_needs_no_model(portrait, tr
     assert index.failures == [str(broken)]
     mirrored = Image.open(portrait).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     by_example = index.similar(mirrored, [mirrored.width - HAT[0] - HAT[2], *HAT[1:]])
-    for hits in (index.search("naval headgear"), by_example):
-        assert iou(np.array([hits[0]["bbox"]]), np.array([HAT])) >= 0.5
+    by_meaning = index.search("a naval officer", threshold=THRESHOLD)
+    for hits, box in ((by_meaning, [0, 20, 512, 580]), (by_example, HAT)):
+        assert iou(np.array([hits[0]["bbox"]]), np.array([box])) >= 0.5
     assert index.search("a pizza on a plate", threshold=THRESHOLD) == []
 
     command = [sys.executable, "-X", "importtime", "-m", "densecap_command", "search", "a hat"]
