@@ -70,7 +70,7 @@ def tiny_named_config(scenes, folder):
     options |= {"INPUT.MIN_SIZE_TRAIN": [64], "INPUT.MAX_SIZE_TRAIN": 64}
     options |= {"MODEL.ANCHOR_GENERATOR.SIZES": [[12, 24]], "TEST.EVIDENCE_WEIGHT": 0.01}
     options |= {"DATASETS.TRAIN": (labels,), "OUTPUT_DIR": str(folder)}
-    options |= {"SOLVER.MAX_ITER": 100, "SOLVER.BASE_LR": 0.01}
+    options |= {"SOLVER.MAX_ITER": 180, "SOLVER.BASE_LR": 0.006}
     return tiny_config(options, "everyday/general.yaml")
 
 

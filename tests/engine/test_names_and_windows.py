@@ -65,7 +65,7 @@ def test_a_description_takes_one_pass_of_the_trunk(predictor, scene):
         described = predictor.describe(scene)
     assert (len(passes), described["regions"]) == (1, regions)
     assert described["keywords"] == list(dict.fromkeys(x["name"] for x in regions[:3]))
-    assert described["caption"].split()  # Which words so short a training gives depends on the CPU.
+    assert described["caption"].startswith("a picture of")
     assert list(predictor.describe_each([scene] * 2))[1]["caption"] == described["caption"]
     assert predictor.describe(scene, [])["caption"] == described["caption"]
 

@@ -142,7 +142,7 @@ def test_a_model_with_names_follows_them_in_int8(named_run, tmp_path, monkeypatc
     onnx.checker.check_model(*tmp_path.glob("cache/onnx/*.onnx"), full_check=True)
     given = SCENES[0], BOXES[:2], ["blue square", "star"]
     rounded, exact = ours.describe(*given), CaptionPredictor(named_run).describe(*given)
-    assert rounded["caption"].split()  # The tiny model is so unsure that int8 may change any word.
+    assert rounded["caption"].split()[0] == exact["caption"].split()[0]
     for region, expected in zip(rounded["regions"], exact["regions"], strict=True):
         assert region["name"] == expected["name"]
         assert region["name"] in region["caption"]
