@@ -9,6 +9,8 @@ from torch import Tensor
 
 from ..text import END, PAD, START, UNKNOWN
 
+BLOCK = 64  # Greedy search is faster if the scores of the next token fill whole blocks.
+
 
 class Decoding(Protocol):
     """Holds N captions in the course of being written.

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from ..layers import while_loop
 from ..text import END, PAD, START, UNKNOWN
-from .interface import Decoding, Hypotheses, next_log_probabilities
+from .interface import BLOCK, Decoding, Hypotheses, next_log_probabilities
 
 
 def greedy_search(
@@ -47,7 +47,12 @@ def log_likelihoods(logits: Tensor, tokens: Tensor) -> Tensor:
 
 
 def _likeliest(scores: Tensor) -> Tensor:
-    return scores.argmax(1)
+    """Return `scores.argmax(1)`. A maximum is much faster to find than its place."""
+    if int(scores.shape[1]) % BLOCK:
+        return scores.argmax(1)
+    blocks = scores.unflatten(1, (-1, BLOCK))
+    best = blocks.amax(2).argmax(1)
+    return best * BLOCK + blocks.gather(1, best[:, None, None].expand(-1, 1, BLOCK))[:, 0].argmax(1)
 
 
 def write_word(

@@ -27,8 +27,8 @@ class FoldedConv2d(detectron2.layers.Conv2d):
         norm, weight, bias, stride = self.norm, self.weight, self.bias, self.stride
         cells = maps.numel() // (self.in_channels * stride[0] * stride[1])
         frozen = isinstance(norm, detectron2.layers.FrozenBatchNorm2d)
-        # Scaling the weights takes longer than scaling a small map.
-        if frozen and bias is None and cells >= weight[0].numel():
+        # Scaling the weights takes longer than scaling a small map. An export does it once.
+        if frozen and bias is None and (torch.jit.is_tracing() or cells >= weight[0].numel()):
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
             weight = weight * scale[:, None, None, None]
             bias = norm.bias - norm.running_mean * scale

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.overrides import wrap_torch_function
 
 State = Sequence[Tensor]
+ByRow = Callable[..., Tensor]  # a function that treats each row of its tensors alone
 
 _STEPS_BETWEEN_CHECKS = 4
 
@@ -27,11 +28,11 @@ def while_loop(
     return state
 
 
-@wrap_torch_function(lambda function, tensors, size: tensors)
-def map_chunks(function: Callable[..., Tensor], tensors: State, size: int) -> Tensor:
-    """Return `function(*tensors)`, which treats each row alone, by `size` rows at a time."""
+@wrap_torch_function(lambda function, tensors, size, then: tensors)
+def map_chunks(function: ByRow, tensors: State, size: int, then: ByRow) -> Tensor:
+    """Return `then(function(*tensors))`, where `function` takes `size` rows at a time."""
     chunks = zip(*(tensor.split(size) for tensor in tensors), strict=True)
-    return torch.cat([function(*chunk) for chunk in chunks])
+    return then(torch.cat([function(*chunk) for chunk in chunks]))
 
 
 def _should_check(tensor: Tensor, count: int) -> bool:

@@ -11,10 +11,12 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import roi_align
 
-from .loops import map_chunks, while_loop
+from .loops import ByRow, map_chunks, while_loop
 from .maps import ImageSizes, Maps, blocks_of
 
-_BOXES_AT_ONCE = 32  # keeps the half-pooled maps in the processor's cache
+# This keeps the half-pooled maps in the processor's cache. Matrix kernels take 6 or 12 rows a time.
+_BOXES_AT_ONCE = 36
+_BAND, _MOST_BANDS = 96, 2**20  # A band's width is in pixels.
 _NARROW_MAP = 24  # With no more columns than these, skipping some saves less than it costs.
 
 
@@ -36,26 +38,47 @@ def image_limits(boxes: Sequence[Tensor], image_sizes: ImageSizes) -> Tensor:
     return limits[image_indices(boxes)]
 
 
-def pool_regions(maps: Maps, boxes: Sequence[Tensor], *, size: int, stride: int) -> Tensor:
+def pooling_order(boxes: Sequence[Tensor]) -> Tensor:
+    """Return an order (N,) of each image's boxes in which neighbours cover like columns.
+
+    The boxes go by bands of their left sides, and within those by their right sides, to and fro.
+    """
+    corners = torch.cat(list(boxes))
+    bands = (corners[:, 0] / _BAND).long()
+    order = (corners[:, 2] * (1 - bands % 2 * 2)).argsort()
+    return order[(image_indices(boxes) * _MOST_BANDS + bands)[order].argsort(stable=True)]
+
+
+def pool_regions(
+    maps: Maps,
+    boxes: Sequence[Tensor],
+    *,
+    size: int,
+    stride: int,
+    then: ByRow = lambda cells: cells,
+) -> Tensor:
     """Pool each box as detectron2's "ROIAlignV2" does with an adaptive sampling ratio.
 
     This is RoIAlign (He et al. 2017). On a CPU it is computed by matrix products, which
-    skip more of the map if the boxes are in order from left to right.
+    skip more of the map if the boxes are in `pooling_order`.
 
     Args:
         boxes: for each image (R, 4), as corners in the image's pixels.
-
-    Returns:
-        (all boxes, size, size, channels)
+        then: maps the cells (some boxes, size, size, channels) to the rows that are returned.
     """
-    blocks = (_pool_block(block, boxes[images], size, stride) for block, images in blocks_of(maps))
+    blocks = (
+        _pool_block(block, boxes[images], size, stride, then) for block, images in blocks_of(maps)
+    )
     pooled: Tensor = cat([part for parts in blocks for part in parts])
     return pooled
 
 
-def _pool_block(maps: Tensor, boxes: Sequence[Tensor], size: int, stride: int) -> list[Tensor]:
+def _pool_block(
+    maps: Tensor, boxes: Sequence[Tensor], size: int, stride: int, then: ByRow
+) -> list[Tensor]:
     if maps.device.type != "cpu":
-        return [roi_align(maps, list(boxes), size, 1 / stride, aligned=True).permute(0, 2, 3, 1)]
+        pooled = roi_align(maps, list(boxes), size, 1 / stride, aligned=True)
+        return [then(pooled.permute(0, 2, 3, 1))]
 
     # torchvision's CPU kernel takes one thread and one channel at a time. Bilinear sampling and
     # averaging are both separable, so pooling is one product along the rows and one along columns.
@@ -65,7 +88,7 @@ def _pool_block(maps: Tensor, boxes: Sequence[Tensor], size: int, stride: int) -
     rows = _bin_weights(corners[:, 1], corners[:, 3], size, height).to(maps).split(counts)
     columns = _bin_weights(corners[:, 0], corners[:, 2], size, width).to(maps).split(counts)
     return [
-        map_chunks(partial(_pool, image.contiguous()), (by_row, by_column), _BOXES_AT_ONCE)
+        map_chunks(partial(_pool, image.contiguous()), (by_row, by_column), _BOXES_AT_ONCE, then)
         for image, by_row, by_column in zip(maps.permute(0, 2, 3, 1), rows, columns, strict=True)
     ]
 

@@ -1,6 +1,7 @@
 """Provides the Transformer's layers (ETDC, Eq. 1 to 3; Vaswani et al. 2017)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,88 +11,98 @@ from torch.overrides import wrap_torch_function
 from ..errors import InputError
 
 
-class _SlicedLinear(nn.Linear):
-    """Marks a layer that is used in slices, which quantisation must leave unpacked."""
-
-
 class MultiHeadAttention(nn.Module):
-    """Attends with several heads, in two steps so that callers can keep keys and values.
+    """Attends with several heads, among all tokens at once or from one more token to a cache."""
 
-    Between projecting and attending a tensor is (N, heads, T, D / heads).
-    """
-
-    def __init__(self, width: int, heads: int, cross: bool = False) -> None:
-        """Build the projections. With `cross`, queries and keys come from different tokens."""
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         if width % heads:
             raise InputError(f"A width of {width} cannot be split into {heads} attention heads.")
         self.width = width
         self.heads = heads
-        self.qkv = (_SlicedLinear if cross else nn.Linear)(width, 3 * width)
+        self.qkv = nn.Linear(width, 3 * width)
         self.out = nn.Linear(width, width)
         # PyTorch's default would pass on a third of the signal, and the image is learned late.
         for projection in (self.qkv, self.out):
             nn.init.normal_(projection.weight, std=width**-0.5)
 
-    def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Return the self-attention over tokens (N, T, D)."""
-        return self.attend(*self.project(tokens), mask=mask)
-
-    def project(self, tokens: Tensor) -> tuple[Tensor, ...]:
-        """Return the queries, keys and values of tokens (N, T, D)."""
-        return self._split(self.qkv(tokens))
-
-    def queries(self, tokens: Tensor) -> Tensor:
-        """Return the queries alone."""
-        rows = slice(None, self.width)
-        return self._split(F.linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))[0]
-
-    def keys_and_values(self, tokens: Tensor) -> tuple[Tensor, ...]:
-        """Return the keys and values alone."""
-        rows = slice(self.width, None)
-        return self._split(F.linear(tokens, self.qkv.weight[rows], self.qkv.bias[rows]))
-
-    def attend(
-        self,
-        queries: Tensor,
-        keys: Tensor,
-        values: Tensor,
-        *,
-        mask: Tensor | None = None,
-        causal: bool = False,
-    ) -> Tensor:
-        """Return the attended values, projected to (N, queries, D).
+    def forward(self, tokens: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
+        """Return the self-attention over tokens (N, T, D).
 
         Args:
-            mask: broadcasts to (N, heads, queries, keys); true where a key may be read.
+            mask: broadcasts to (N, heads, T, T); true where a key may be read.
         """
-        attended = F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
-        return self.out(attended.transpose(1, 2).flatten(2))
+        return self._attend(*self._by_head(self.qkv(tokens)), mask, is_causal=causal)
 
-    def _split(self, projected: Tensor) -> tuple[Tensor, ...]:
-        parts = projected.chunk(int(projected.shape[2]) // self.width, dim=2)
-        return tuple(x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in parts)
+    def step(self, token: Tensor, cache: list[Tensor]) -> Tensor:
+        """Return the causal self-attention of one more token (N, 1, D), and add it to the cache.
+
+        Args:
+            cache: the keys and the values so far, each (T, N, heads, D / heads). With the tokens on
+                the first axis, adding one is a single copy.
+        """
+        by_head = -1, self.heads, self.width // self.heads
+        query, *new = (x.reshape(1, *by_head) for x in self.qkv(token).split(self.width, dim=2))
+        cache[:] = [torch.cat(pair) for pair in zip(cache, new, strict=True)]
+        attended = F.scaled_dot_product_attention(*(x.permute(1, 2, 0, 3) for x in (query, *cache)))
+        return self.out(attended.reshape(-1, 1, self.width))
+
+    def _by_head(self, projected: Tensor) -> list[Tensor]:
+        """Cut (N, T, some D) into parts (N, heads, T, D / heads), such as keys and values."""
+        parts = projected.split(self.width, dim=2)
+        return [part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts]
+
+    def _attend(self, *parts: Any, **options: Any) -> Tensor:
+        return self.out(
+            F.scaled_dot_product_attention(*parts, **options).transpose(1, 2).flatten(2)
+        )
+
+
+class CrossAttention(MultiHeadAttention):
+    """Attends to other tokens than the queries', which are prepared once for all the words."""
+
+    def prepare(self, tokens: Tensor) -> tuple[Tensor, ...]:
+        """Return all that `read` needs of the tokens (N, T, D)."""
+        weight, bias = self.qkv.weight[self.width :], self.qkv.bias[self.width :]
+        keys, values = self._by_head(F.linear(tokens, weight, bias))
+        return self._fold_pair(keys, values) if int(tokens.shape[1]) == 2 else (keys, values)
+
+    def read(self, words: Tensor, prepared: Sequence[Tensor], present: Tensor | None) -> Tensor:
+        """Map words (N, L, D) to (N, L, D). `present` (N, T) is true on the first two at least."""
+        if len(prepared) > 2:
+            directions, offsets, changes, first = prepared
+            return (words @ directions.transpose(1, 2) + offsets).sigmoid() @ changes + first
+        mask = None if present is None else present[:, None, None]
+        return self._attend(*self._by_head(F.linear(words, *self._of_queries())), *prepared, mask)
+
+    def _of_queries(self) -> tuple[Tensor, Tensor]:
+        return self.qkv.weight[: self.width], self.qkv.bias[: self.width]
+
+    def _fold_pair(self, keys: Tensor, values: Tensor) -> tuple[Tensor, ...]:
+        """Move the projections of the queries and of the output onto two tokens.
+
+        A softmax over two scores is the sigmoid of their difference. So each head's weight of the
+        second token is one dot product with a word, and the word needs no projection of its own.
+
+        Returns:
+            each head's direction (N, heads, D) and offset (N, 1, heads) for that product; what the
+            second token changes in the output (N, heads, D); and the first one's output (N, 1, D).
+        """
+        by_head = self.heads, self.width // self.heads, -1
+        key, value = ((x[:, :, 1] - x[:, :, 0]).transpose(0, 1) for x in (keys, values))
+        key, (weight, bias) = key * by_head[1] ** -0.5, self._of_queries()
+        return (
+            (key @ weight.view(by_head)).transpose(0, 1),
+            (key @ bias.view(by_head)).permute(1, 2, 0),
+            (value @ self.out.weight.transpose(0, 1).reshape(by_head)).transpose(0, 1),
+            self.out(values[:, :, 0].flatten(1))[:, None],
+        )
 
 
 @wrap_torch_function(lambda scores, visible: (scores, visible))
 def masked_softmax(scores: Tensor, visible: Tensor) -> Tensor:
     """Return the softmax over the `visible` ones along the last axis, which has at least one."""
     return scores.masked_fill(~visible, -float("inf")).softmax(-1)
-
-
-class KeyValueCache:
-    """Holds the keys and values (N, heads, words, D / heads) of the words written so far."""
-
-    def __init__(self, past: Sequence[Tensor] = ()) -> None:
-        """Begin with the keys and values `past`, if any."""
-        self.past = past
-
-    def append(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Add one word's keys and values, and return those of all words."""
-        if self.past:
-            keys, values = torch.cat([self.past[0], keys], 2), torch.cat([self.past[1], values], 2)
-        self.past = keys, values
-        return keys, values
 
 
 class AddAndNorm(nn.Module):

@@ -60,9 +60,18 @@ class WordEmbedding(nn.Module):
         """Map tokens (N, L) to (N, L, D), scaled to the size of the sine positions."""
         return F.embedding(tokens, self.weight) * self.weight.shape[1] ** 0.5
 
-    def logits(self, states: Tensor) -> Tensor:
-        """Map states (..., D) to the scores of all tokens (..., V)."""
-        return F.linear(states, self.weight[: len(self.vocabulary)])
+    def logits(self, states: Tensor, multiple: int = 1) -> Tensor:
+        """Map states (..., D) to the scores of all tokens (..., V).
+
+        Args:
+            multiple: minus infinity fills V up to a multiple of this, if the capacity allows it.
+        """
+        used = len(self.vocabulary)
+        scores = F.linear(states, self.weight[: used + -used % multiple])
+        if (width := int(scores.shape[-1])) > used:
+            unused = torch.arange(used, width, device=states.device)
+            scores.scatter_(-1, unused.expand(*states.shape[:-1], -1), -float("inf"))
+        return scores
 
     def encode(self, captions: Sequence[str], max_words: int) -> Tensor:
         """Return tokens (N, L): each caption's words, `END`, then `PAD`."""

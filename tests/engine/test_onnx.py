@@ -21,7 +21,8 @@ from densecap_d2.cli import main
 from densecap_d2.data import read_image
 from densecap_d2.data.datasets.scenes import generate_scene
 from densecap_d2.data.formats.predictions import output_records
-from densecap_d2.engine.inference.onnx import export, quantization
+from densecap_d2.engine.inference.onnx import export, quantization, winograd
+from densecap_d2.engine.inference.onnx.operators import ExportableOperators
 from densecap_d2.engine.inference.onnx.pictures import dead_leaves
 from densecap_d2.engine.inference.onnx.resampling import resample, resize_pixels
 from densecap_d2.engine.inference.onnx.runtime import OnnxCaptioner
@@ -39,6 +40,9 @@ ACN_BACKBONE |= {"MODEL.RESNETS.OUT_FEATURES": ["res3", "res5"], "MODEL.ETDC.LAY
 ACN_BACKBONE |= {"MODEL.ACN.FUSION.SHORTCUT": True, "MODEL.ACN.FUSION.COARSE_SHORTCUT": True}
 FPN = {"MODEL.RESNETS.DEPTH": 18, "MODEL.RESNETS.RES2_OUT_CHANNELS": 64, "MODEL.ETDC.LAYERS": 1}
 FPN |= {"MODEL.FPN.OUT_CHANNELS": 8, "INPUT.MIN_SIZE_TEST": 200, "MODEL.PIXEL_STD": [57.0] * 3}
+
+# These widths take the faster forms of a convolution and of a linear layer.
+WIDE = {"MODEL.FUSION.WIDTH": 128, "MODEL.ETDC.FEEDFORWARD_WIDTH": 1024, "MODEL.ETDC.LAYERS": 1}
 
 
 def assert_same(results, expected):
@@ -62,7 +66,7 @@ def test_resizing_equals_pillows_in_every_pixel(size):
     pixels = np.random.RandomState(0).randint(256, size=(265, 384, 3), dtype=np.uint8)
     expected = np.array(Image.fromarray(pixels).resize(size[::-1], Image.BILINEAR))
     resized = resize_pixels(torch.from_numpy(pixels), *torch.tensor(size))
-    assert resized.permute(1, 2, 0).equal(torch.from_numpy(expected))
+    assert resized.equal(torch.from_numpy(expected))
 
 
 @pytest.mark.parametrize("size", [(5, 20), (14, 9), (31, 2)])
@@ -71,6 +75,27 @@ def test_resampling_equals_pytorchs(mode, size):
     maps = torch.randn(1, 2, 14, 9)
     expected = F.interpolate(maps, size, mode=mode, antialias=mode != "area")
     torch.testing.assert_close(resample(maps, *size, mode), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 10), (13, 4), (9, 16)])
+@pytest.mark.parametrize("bias", [None, torch.arange(160.0) / 160])
+def test_winograds_convolution_equals_pytorchs(size, bias):
+    layer = torch.randn(2, 128, *size), torch.randn(160, 128, 3, 3) / 34, bias
+    expected = F.conv2d(*layer, padding=1)
+    ours = winograd.conv2d(*layer, (1, 1), (1, 1), (1, 1), 1)
+    torch.testing.assert_close(ours, expected, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "options", [{"stride": 2}, {"padding": 0}, {"dilation": 2}, {"groups": 2}, {"kernel_size": 1}]
+)
+def test_a_convolution_that_winograds_does_not_suit_is_left_as_it_is(options):
+    conv = torch.nn.Conv2d(256, 128, **{"kernel_size": 3, "padding": 1} | options)
+    maps = torch.randn(1, 256, 7, 9)
+    with ExportableOperators("float32"):
+        ours = conv(maps), F.conv2d(maps, conv.weight, groups=conv.groups)
+    assert ours[0].equal(conv(maps))
+    assert ours[1].equal(F.conv2d(maps, conv.weight, groups=conv.groups))
 
 
 @pytest.mark.usefixtures("starter_trunk")
@@ -154,9 +179,10 @@ def test_a_model_with_names_follows_them_in_int8(named_run, tmp_path, monkeypatc
     [
         (ACN_BACKBONE | {"TEST.DISTINCT_WORDS": True}, "scenes/etdc.yaml"),
         (FPN, "visual_genome/etdc_fpn.yaml"),
+        (WIDE, "scenes/etdc.yaml"),
         ({"TEST.BEAM_SIZE": 1, "MODEL.LSTM.IMAGE_SIZE": 0}, ACN),
     ],
-    ids=["acn_backbone", "fpn", "whole_image"],
+    ids=["acn_backbone", "fpn", "wide", "whole_image"],
 )
 def test_other_models_give_pytorchs_results(options, name):
     model, cfg = tiny_model(options, name), tiny_config(options, name)
@@ -278,6 +304,17 @@ def test_convolutions_that_int8_would_spoil_stay_in_float32(outlier, is_rounded,
         node.name = f"/backbone/{node.output[0]}"
     kinds = {node.op_type for node in quantization.quantize(model).graph.node}
     assert ("QuantizeLinear" in kinds) == is_rounded == ("stay in float32" not in caplog.text)
+
+
+def test_int8_rounds_the_large_convolutions_after_a_trunk_too():
+    chosen = FPN | {"MODEL.FPN.OUT_CHANNELS": 128}, "visual_genome/etdc_fpn.yaml"
+    content = export.to_onnx(tiny_model(*chosen), tiny_config(*chosen), "int8")
+    assert OnnxCaptioner(content)(SCENES[0])
+    graph = onnx.load_from_string(content).graph
+    makers = {name: node.op_type for node in graph.node for name in node.output}
+    convolutions = [node for node in graph.node if node.op_type == "Conv"]
+    rounded = " ".join(x.name for x in convolutions if makers.get(x.input[1]) == "DequantizeLinear")
+    assert [rounded.count(x) for x in ("fpn_output", "rpn_head/conv", "anchor_deltas")] == [4, 5, 0]
 
 
 @pytest.mark.parametrize(

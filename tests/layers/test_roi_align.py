@@ -2,7 +2,7 @@ import pytest
 import torch
 from torchvision.ops import roi_align
 
-from densecap_d2.layers import pool_regions
+from densecap_d2.layers import pool_regions, pooling_order
 
 
 @pytest.mark.parametrize(("size", "stride"), [(1, 8), (3, 14), (7, 16)])
@@ -31,3 +31,15 @@ def test_boxes_in_order_pool_alike_from_the_columns_that_they_cover():
 def test_no_boxes_give_no_features():
     pooled = pool_regions(torch.randn(1, 5, 4, 4), [torch.zeros(0, 4)], size=3, stride=8)
     assert pooled.shape == (0, 3, 3, 5)
+
+
+def test_the_pooling_order_keeps_each_images_boxes_together_and_neighbours_alike():
+    corners = torch.rand(400, 2, 2).mul(900).sort(1).values.flatten(1)
+    order = pooling_order(corners.split([300, 0, 100]))
+    assert order[:300].sort().values.equal(torch.arange(300))
+    assert order[300:].sort().values.equal(torch.arange(300, 400))
+
+    def mean_span(boxes):
+        return sum(chunk[:, 2].max() - chunk[:, 0].min() for chunk in boxes.split(10)) / 30
+
+    assert mean_span(corners[order[:300]]) < 0.6 * mean_span(corners[:300])

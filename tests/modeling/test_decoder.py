@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 import torch
 
-from densecap_d2.decoding import beam_search
+from densecap_d2.decoding import BLOCK, beam_search
 from densecap_d2.decoding.single import write_word
 from densecap_d2.modeling.etdc.decoder import CachedDecoding, EncodedRegions
 from densecap_d2.modeling.etdc.tcm import Neighbourhood
@@ -17,14 +17,14 @@ COUNTS = [3, 0, 2]
 with_and_without_tcm = pytest.mark.parametrize("tcm", [True, False])
 
 
-def make(tcm, counts=COUNTS):
+def make(tcm, counts=COUNTS, length=4):
     """A caption head, the encoder's input for `counts` regions an image, and its output."""
     head = tiny_model({"MODEL.TCM.ENABLED": tcm}).roi_heads.caption_head.requires_grad_(False)
     for name, weight in head.named_parameters():
         if "norm" in name:
             weight += 0.2 * torch.randn_like(weight)
-    tokens = torch.randn(sum(counts), 4, 16)
-    present = torch.arange(4) < torch.randint(2, 5, (sum(counts), 1))
+    tokens = torch.randn(sum(counts), length, 16)
+    present = torch.arange(length) < torch.randint(2, length + 1, (sum(counts), 1))
     neighbourhood = Neighbourhood.of([random_boxes(count) for count in counts])
     regions = head.decoder.prepare(head.encoder(tokens, present), present, neighbourhood)
     return head, [some[mask] for some, mask in zip(tokens, present, strict=True)], regions
@@ -54,8 +54,9 @@ def literal_probabilities(head, inputs, words):
 
 
 @with_and_without_tcm
-def test_encoder_and_decoder_equal_the_literal_equations(tcm):
-    head, inputs, regions = make(tcm)
+@pytest.mark.parametrize("length", [2, 4], ids=["no_objects", "objects"])
+def test_encoder_and_decoder_equal_the_literal_equations(tcm, length):
+    head, inputs, regions = make(tcm, length=length)
     words = shift_right(random_words(5))
     ours = head.decoder.embedding.logits(head.decoder(words, regions)).softmax(2)
     torch.testing.assert_close(ours, literal_probabilities(head, inputs, words))
@@ -82,8 +83,9 @@ def test_cached_decoding_equals_teacher_forcing(tcm):
 
 @with_and_without_tcm
 @pytest.mark.parametrize("beams", [1, 3])
-def test_a_search_reports_the_probability_that_teacher_forcing_gives(tcm, beams):
-    head, _, regions = make(tcm)
+@pytest.mark.parametrize("length", [2, 4], ids=["no_objects", "objects"])
+def test_a_search_reports_the_probability_that_teacher_forcing_gives(tcm, beams, length):
+    head, _, regions = make(tcm, length=length)
     head.decoder.embedding.weight[END] *= 3  # so that captions end at different words
     greedy = head.search(regions)
     head.beam_size = beams
@@ -104,6 +106,24 @@ def test_beam_1_equals_greedy(tcm):
     decoding = CachedDecoding(head.decoder, beside)
     beam = beam_search(decoding, 5, beams=1, max_words=head.max_words, device=torch.device("cpu"))
     torch.testing.assert_close(beam, greedy)
+
+
+@pytest.mark.parametrize(("capacity", "words"), [(300, 150), (300, 188), (160, 150)])
+def test_greedy_search_by_blocks_writes_what_the_plain_one_does(capacity, words):
+    model = tiny_model({"MODEL.VOCABULARY.CAPACITY": capacity, "TEST.DISTINCT_WORDS": True})
+    head = model.roi_heads.caption_head.requires_grad_(False)
+    head.add_words(f"w{number}" for number in range(words - len(WORDS)))
+    head.decoder.embedding.weight[len(head.vocabulary) :] *= 50  # These rows are not in use.
+    regions = head._encode_tokens(torch.randn(40, 2, 16), None, [random_boxes(40)])
+    decoding, written = CachedDecoding(head.decoder, regions), torch.full((40, 1), START)
+    state, once = (written[:, 0] == START, written, torch.zeros(40)), head._content_words()
+    for _ in range(head.max_words):
+        plain = write_word(decoding, lambda x: x.argmax(1), once, *state, *decoding.state)
+        state = _, written, total = plain[:3]
+    found = head.search(regions)
+    assert found.tokens.equal(written[:, 1:])
+    assert len((found.tokens // BLOCK).unique()) == 3
+    torch.testing.assert_close(found.log_probability, total / (found.tokens != PAD).sum(1))
 
 
 def test_torch_compile_traces_a_decoding_step_with_no_graph_break():

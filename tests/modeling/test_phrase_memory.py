@@ -107,7 +107,7 @@ def test_evidence_chooses_the_later_words_and_doubts_those_that_are_not_shown(be
     head.add_words([*VOCABULARY.words, "unstored"])
     # This decoder says "cow" whatever it sees.
     habit = 3 * F.one_hot(torch.tensor(VOCABULARY.encode("cow")[0]), len(VOCABULARY) + 1)
-    head.decoder.embedding.logits = lambda states: habit.float().repeat(len(states), 1)
+    head.decoder.embedding.logits = lambda states, *_: habit.float().repeat(len(states), 1)
     maps, boxes = [torch.zeros(1, 2, 4, 4)], [torch.tensor([[0.0, 0, 20, 20]] * 4)]
     regions = Regions(maps, boxes, [(32, 32)], vectors=bank.vectors[::6])
     captions, unguided = head.generate(regions)

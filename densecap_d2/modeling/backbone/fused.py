@@ -55,11 +55,11 @@ class FusedBackbone(BackboneOnTrunk):
         """Map (B, 3, height, width) to {"fused": (B, width, height / stride, width / stride)}."""
         maps = self.run_trunk(images, image_sizes)
         stride = self._out_feature_strides["fused"]
-        finest = maps[min(self._strides, key=self._strides.__getitem__)]
+        levels = {name: lateral(maps[name]) for name, lateral in self.laterals.items()}
+        finest = levels[min(self._strides, key=self._strides.__getitem__)]
         height, width = finest.shape[2:]
         projected = []
-        for name, lateral in self.laterals.items():
-            level = lateral(maps[name])
+        for name, level in levels.items():
             if (factor := self._strides[name] // stride) > 1:
                 # By the strides' ratio and not to a size, so that cells stay over their pixels.
                 level = F.interpolate(level, scale_factor=factor)[:, :, :height, :width]

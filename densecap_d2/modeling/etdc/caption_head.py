@@ -18,7 +18,7 @@ from ...text import FIRST_WORD, PAD, tokenize
 from ...text.english import SMALL_WORDS
 from ..caption_head import CAPTION_HEAD_REGISTRY, CaptionHead, IndexedRegions, Regions
 from ..word_embedding import WordEmbedding, shift_right
-from .decoder import CachedDecoding, Decoder, EncodedRegions
+from .decoder import CachedDecoding, Decoder, EncodedRegions, PaddedDecoding
 from .encoder import Encoder
 from .merge import FeatureContextMerge
 from .tcm import Neighbourhood, TextualContext
@@ -178,7 +178,7 @@ class ETDCCaptionHead(CaptionHead):
 
     def search(self, encoded: EncodedRegions) -> Hypotheses:
         """Return the best caption of each region, greedily or by a beam."""
-        return self._search(CachedDecoding, encoded)
+        return self._search(PaddedDecoding, encoded)
 
     def _search(self, decoding: type[CachedDecoding], encoded: EncodedRegions) -> Hypotheses:
         count, beams, device = encoded.count, self.beam_size, self.decoder.embedding.weight.device

@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
-from ...layers import AddAndNorm, FeedForward, KeyValueCache, MultiHeadAttention, sine_positions
+from ...decoding import BLOCK
+from ...layers import (
+    AddAndNorm,
+    CrossAttention,
+    FeedForward,
+    MultiHeadAttention,
+    sine_positions,
+)
 from ..word_embedding import WordEmbedding
 from .tcm import Neighbourhood, TextualContext
 
@@ -15,7 +22,7 @@ class EncodedRegions:
     """Holds all that the decoder knows of N regions before their first word.
 
     Attributes:
-        visual: for each layer, the keys and values of the encoder's output.
+        visual: for each layer, the encoder's output as `CrossAttention` has prepared it.
         present: (N, 2 + O), false on the encoder's padding; None if there is none.
         fixed: for each layer (N, L, D), the TCM input of captions already chosen. With it, the
             decoder takes any number of hypotheses for each region, which read these neighbours.
@@ -44,17 +51,15 @@ class DecoderLayer(nn.Module):
         self.tcm = TextualContext(width, heads) if tcm else None
         if tcm:
             self.after_tcm = AddAndNorm(width, dropout)
-        self.cross_attention = MultiHeadAttention(width, heads, cross=True)
+        self.cross_attention = CrossAttention(width, heads)
         self.after_cross_attention = AddAndNorm(width, dropout)
         self.feedforward = FeedForward(width, feedforward_width)
         self.after_feedforward = AddAndNorm(width, dropout)
 
-    def read_own_words(self, words: Tensor, cache: KeyValueCache | None) -> Tensor:
+    def read_own_words(self, words: Tensor, cache: list[Tensor] | None) -> Tensor:
         """Return delta of Eq. 6. With a cache, `words` is the latest word alone."""
-        queries, keys, values = self.self_attention.project(words)
-        if cache is not None:
-            keys, values = cache.append(keys, values)
-        attended = self.self_attention.attend(queries, keys, values, causal=cache is None)
+        attention = self.self_attention
+        attended = attention.step(words, cache) if cache else attention(words, causal=True)
         return self.after_self_attention(attended, words)
 
     def read_neighbours(
@@ -72,9 +77,7 @@ class DecoderLayer(nn.Module):
         # A region's hypotheses become one longer row of queries, and so share its keys.
         count = visual[0].shape[0]
         rows = y if y.shape[0] == count else y.reshape(count, -1, y.shape[2])
-        mask = None if present is None else present[:, None, None]
-        queries = self.cross_attention.queries(rows)
-        attended = self.cross_attention.attend(queries, *visual, mask=mask)
+        attended = self.cross_attention.read(rows, visual, present)
         omega = self.after_cross_attention(attended.view_as(y), y)
         return self.after_feedforward(self.feedforward(omega), omega)
 
@@ -114,7 +117,7 @@ class Decoder(nn.Module):
     ) -> EncodedRegions:
         """Project each encoder layer's output (N, 2 + O, D) once, for all words."""
         pairs = zip(self._layers, encoded, strict=True)
-        visual = [layer.cross_attention.keys_and_values(tokens) for layer, tokens in pairs]
+        visual = [layer.cross_attention.prepare(tokens) for layer, tokens in pairs]
         return EncodedRegions(visual, present, neighbourhood)
 
     def forward(self, tokens: Tensor, regions: EncodedRegions) -> Tensor:
@@ -139,11 +142,11 @@ class Decoder(nn.Module):
         self,
         tokens: Tensor,
         regions: EncodedRegions,
-        caches: Sequence[KeyValueCache] | None = None,
+        caches: Sequence[list[Tensor]] | None = None,
         only_deltas: bool = False,
     ) -> tuple[Tensor, list[Tensor]]:
         """Return the states of `tokens`, which follow the words in the caches, and each delta."""
-        start = caches[0].past[0].shape[2] if caches else 0
+        start = caches[0][0].shape[0] if caches else 0
         stop = start + tokens.shape[1]
         words = self.embedding(tokens)
         words = self.dropout(words + sine_positions(stop, words.shape[2], words.device)[start:])
@@ -167,18 +170,26 @@ class CachedDecoding:
         """Begin `beams` captions of each region. The `state` is each layer's keys and values."""
         self._decoder = decoder
         self._regions = regions
-        keys = regions.visual[0][0]
-        empty = keys.new_zeros(regions.count * beams, keys.shape[1], 0, keys.shape[3])
+        visual, width = regions.visual[0][0], decoder.embedding.weight.shape[1]
+        heads = visual.shape[1]
+        empty = visual.new_zeros(0, regions.count * beams, heads, width // heads)
         self.state: Sequence[Tensor] = [empty] * (2 * len(decoder.layers))
 
     def advance(self, tokens: Tensor) -> Tensor:
-        caches = [KeyValueCache(past=self.state[i : i + 2]) for i in range(0, len(self.state), 2)]
+        caches = [list(self.state[i : i + 2]) for i in range(0, len(self.state), 2)]
         states, _ = self._decoder.run(tokens[:, None], self._regions, caches)
-        self.state = [part for cache in caches for part in cache.past]
+        self.state = [part for cache in caches for part in cache]
         return states[:, 0]
 
     def logits(self, states: Tensor) -> Tensor:
         return self._decoder.embedding.logits(states)
 
     def reorder(self, parents: Tensor) -> None:
-        self.state = [part[parents] for part in self.state]
+        self.state = [part[:, parents] for part in self.state]
+
+
+class PaddedDecoding(CachedDecoding):
+    """Adds tokens that are never chosen, so that the scores fill whole blocks."""
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self._decoder.embedding.logits(states, BLOCK)

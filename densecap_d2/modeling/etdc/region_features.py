@@ -46,8 +46,13 @@ class RegionFeatures(nn.Module):
         corners, counts = cat(list(boxes)), [per_image.shape[0] for per_image in boxes]
         wider = corners + self.margin * (corners - corners.roll(2, dims=1))
         if self.pyramid is None:
-            by_image = wider.split(counts)
-            pooled = pool_regions(maps[0], by_image, size=self.resolution, stride=self.stride)
+            features = pool_regions(
+                maps[0],
+                wider.split(counts),
+                size=self.resolution,
+                stride=self.stride,
+                then=self._project,
+            )
         else:
             # A box with a side below 0 has no size by which to pick a level.
             upright = [*map(Boxes, wider.maximum(wider[:, :2].repeat(1, 2)).split(counts))]
@@ -55,10 +60,12 @@ class RegionFeatures(nn.Module):
                 self.pyramid([block.float() for block, _ in levels], upright[levels[0][1]])
                 for levels in zip(*map(blocks_of, maps), strict=True)
             ]
-            pooled = cat(parts).permute(0, 2, 3, 1)
-        features = self.cells(pooled.flatten(1))
+            features = self._project(cat(parts).permute(0, 2, 3, 1))
         if self.geometry is not None:
             corners = corners / image_limits(boxes, image_sizes)
             log_size = (corners[:, 2:] - corners[:, :2]).clamp(min=1e-3).log()
             features = features + self.geometry(torch.cat([4 * corners - 2, log_size + 1], dim=1))
         return self.norm(features)
+
+    def _project(self, cells: Tensor) -> Tensor:
+        return self.cells(cells.flatten(1))

@@ -12,7 +12,7 @@ from fvcore.nn import giou_loss
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...layers import ImageSizes, Maps, image_indices, image_limits
+from ...layers import ImageSizes, Maps, image_limits, pooling_order
 from .region_features import RegionFeatures
 
 
@@ -77,9 +77,7 @@ class SecondStage(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Return the logits (N,) and the boxes (N, 4) after all passes."""
         counts, corners = [per_image.shape[0] for per_image in boxes], torch.cat(list(boxes))
-        limits = image_limits(boxes, image_sizes)
-        order = (corners[:, 0] + corners[:, 2]).argsort()  # Pooling is faster from left to right.
-        order = order[image_indices(boxes)[order].argsort(stable=True)]
+        limits, order = image_limits(boxes, image_sizes), pooling_order(boxes)
         corners = corners[order]
         for _ in range(max(self.passes, 1)):
             logits, corners = self(maps, corners.split(counts), image_sizes)

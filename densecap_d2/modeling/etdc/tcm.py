@@ -65,10 +65,9 @@ class Neighbourhood:
         return cls(rows, places[: sum(x.shape[0] for x in boxes)], others | itself)
 
     def by_image(self, regions: Tensor) -> Tensor:
-        """Map (N, ...) to (B, R, ...)."""
-        if len(self.rows) == 1:  # One image has no padding, so nothing needs to be copied.
-            return regions[None]
-        return regions.index_select(0, self.rows.flatten()).unflatten(0, tuple(self.rows.shape))
+        """Map (N, ...) to (R, B, ...). A matrix product can read that order with no copy."""
+        # One image has no padding, so nothing needs to be looked up.
+        return regions[:, None] if len(self.rows) == 1 else regions[self.rows.T]
 
     def by_region(self, images: Tensor) -> Tensor:
         """Map (B, R, ...) to (N, ...)."""
@@ -129,9 +128,9 @@ class TextualContext(nn.Module):
 
     def _by_position(self, words: Tensor, neighbourhood: Neighbourhood) -> tuple[Tensor, ...]:
         """Return queries, keys and values (B, L, heads, R, D / heads), as sequences of regions."""
-        projected = neighbourhood.by_image(self.attention.qkv(words))
-        split = projected.unflatten(3, (3, self.attention.heads, -1))
-        return split.permute(3, 0, 2, 4, 1, 5).unbind()
+        attention = self.attention
+        parts = neighbourhood.by_image(attention.qkv(words)).split(attention.width, dim=3)
+        return tuple(x.unflatten(3, (attention.heads, -1)).permute(1, 2, 3, 0, 4) for x in parts)
 
     @staticmethod
     def _softmax(queries: Tensor, keys: Tensor, neighbourhood: Neighbourhood) -> Tensor:

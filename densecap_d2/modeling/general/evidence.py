@@ -28,9 +28,10 @@ def fit_directions(words: Tensor, vectors: Tensor) -> Tensor:
         words, vectors: each phrase's padded tokens (phrases, L), and its centred vector.
     """
     used, columns = words.long().unique(return_inverse=True)
-    count, real = len(used), used != PAD
+    count, real = len(used), slice(int(used[0] == PAD), None)  # `PAD` is the lowest token.
     pairs = (count * columns[:, :, None] + columns[:, None]).flatten()
-    gram = pairs.bincount(minlength=count**2).view(count, count)[real][:, real].float()
+    gram = torch.zeros(count**2).index_add_(0, pairs, torch.ones(len(pairs)))
+    gram = gram.view(count, count)[real, real]
     gram.diagonal().add_(_RIDGE)
     sums = vectors.new_zeros(count, vectors.shape[1])
     for column in columns.unbind(1):
@@ -72,7 +73,7 @@ class GuidedDecoding(CachedDecoding):
         self._width = int(decoder.embedding.weight.shape[1])
 
     def advance(self, tokens: Tensor) -> Tensor:
-        is_guided = self.state[0].shape[2] >= _FREE_WORDS
+        is_guided = self.state[0].shape[0] >= _FREE_WORDS
         return torch.cat([super().advance(tokens), self._evidence * is_guided], dim=1)
 
     def logits(self, states: Tensor) -> Tensor:

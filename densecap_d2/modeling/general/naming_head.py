@@ -21,6 +21,7 @@ from ...text.templates import (
 )
 from ..caption_head import CAPTION_HEAD_REGISTRY, Regions
 from ..etdc.decoder import CachedDecoding, EncodedRegions
+from ..etdc.tcm import Neighbourhood
 from ..word_embedding import shift_right
 from .evidence import GuidedRegions
 from .memory_head import MemoryCaptionHead
@@ -87,15 +88,11 @@ class NamingCaptionHead(MemoryCaptionHead):
 
     def attention_between_regions(self, regions: Regions, captions: Sequence[str]) -> Tensor:
         """Return TCM's attention at each word. For the name it is that of the name's first step."""
-        attention, targets = (
-            super().attention_between_regions(regions, captions),
-            self._targets(captions),
-        )
+        attention = super().attention_between_regions(regions, captions)
+        targets = self._targets(captions)
         steps = fill_in(torch.arange(targets.shape[1]).to(targets).expand_as(targets), targets)
-        steps = self._encode_tokens(*self._tokens(regions), regions.boxes).neighbourhood.by_image(
-            steps
-        )
-        return attention.gather(1, steps.mT[..., None].expand(-1, -1, -1, attention.shape[3]))
+        steps = Neighbourhood.of(regions.boxes).by_image(steps).permute(1, 2, 0)  # (B, L, R)
+        return attention.gather(1, steps[..., None].expand(-1, -1, -1, attention.shape[3]))
 
     def _targets(self, captions: Sequence[str]) -> Tensor:
         embedding = self.decoder.embedding

@@ -23,6 +23,7 @@ from .loops import MARKER_DOMAIN, nest_loops
 from .pictures import dead_leaves
 from .quantization import quantize
 from .runtime import OnnxCaptioner, OnnxError
+from .winograd import rectify_before_transposing
 
 _OPSET = 17
 _REFUSAL = "This model cannot be exported to ONNX."
@@ -54,7 +55,7 @@ def to_onnx(model: Captioner, cfg: CfgNode, precision: str = "float32") -> bytes
     with torch.no_grad():  # This also fills any part that loads its weights at first use.
         expected = output_records(model([CaptionMapper(cfg, False).map_pixels({}, picture)])[0])
     try:
-        exported = _convert(model, cfg)
+        exported = _convert(model, cfg, precision)
         content: bytes = exported.SerializeToString()
         results = OnnxCaptioner(content)(picture)
     except (OnnxError, RuntimeError) as error:
@@ -78,8 +79,9 @@ def _agree(results: list[dict[str, Any]], expected: list[dict[str, Any]]) -> boo
     return bool(shared) and bool(np.median(abs(ours - theirs) - _TOLERANCE * theirs) <= 0)
 
 
-def _convert(model: Captioner, cfg: CfgNode) -> onnx.ModelProto:
-    exported = _trace(graph := CaptionGraph(model, cfg))
+def _convert(model: Captioner, cfg: CfgNode, precision: str) -> onnx.ModelProto:
+    exported = _trace(graph := CaptionGraph(model, cfg, precision))
+    rectify_before_transposing(exported.graph)
     nest_loops(exported.graph)
     opsets = [opset for opset in exported.opset_import if opset.domain != MARKER_DOMAIN]
     exported.ClearField("opset_import")
@@ -92,7 +94,8 @@ def _convert(model: Captioner, cfg: CfgNode) -> onnx.ModelProto:
     words = [""] * FIRST_WORD + list(model.vocabulary.words)
     about = {"densecap_d2_format": str(ONNX_FORMAT), "vocabulary": json.dumps(words)}
     helper.set_model_props(exported, about)
-    return exported
+    # Where a runtime knows that two shapes are equal, it can compute in place.
+    return onnx.shape_inference.infer_shapes(exported)
 
 
 def _trace(graph: CaptionGraph) -> onnx.ModelProto:

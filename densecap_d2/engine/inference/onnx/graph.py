@@ -22,10 +22,10 @@ _MAX_BYTES = 2**31
 class CaptionGraph(nn.Module):
     """Maps an RGB image to boxes (R, 4), scores (R,), tokens (R, L) and any names (R, 2)."""
 
-    def __init__(self, model: Captioner, cfg: CfgNode) -> None:
+    def __init__(self, model: Captioner, cfg: CfgNode, precision: str) -> None:
         """Hold a model that has no `obstacle`."""
         super().__init__()
-        self.model = model
+        self.model, self.precision = model, precision
         self.short_side, self.long_side = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
         self.channels = [0, 1, 2] if cfg.INPUT.FORMAT == "RGB" else [2, 1, 0]
 
@@ -40,13 +40,14 @@ class CaptionGraph(nn.Module):
 
     def forward(self, image: Tensor, *options: Tensor) -> Outputs:
         """Caption an image (height, width, 3) of uint8. The `options` are as in `defaults`."""
-        with ExportableOperators():
+        with ExportableOperators(self.precision):
             return self._caption(image, dict(zip(self.defaults(), options, strict=True)))
 
     def _caption(self, image: Tensor, options: dict[str, Tensor]) -> Outputs:
         size = torch.tensor([image.shape[0], image.shape[1]])
         resized = self._resized(size)
-        inputs = [{"image": resize_pixels(image, resized[0], resized[1])[self.channels]}]
+        pixels = resize_pixels(image, resized[0], resized[1]).permute(2, 0, 1)
+        inputs = [{"image": pixels[self.channels]}]
         limits = size[[1, 0, 1, 0]].float()
         if isinstance(self.model, ImageCaptioner):
             tokens, log_probability = self.model.search(self.model.encode(inputs))

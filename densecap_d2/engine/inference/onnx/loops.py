@@ -13,6 +13,8 @@ from onnx import TensorProto, helper
 from torch import Tensor
 from torch.nn import functional as F
 
+from ....layers.loops import ByRow
+
 MARKER_DOMAIN = "densecap_d2"
 
 
@@ -62,22 +64,26 @@ def while_loop(
     return _Marker.apply("End", count, condition(*state), *state)[2:]
 
 
-def map_chunks(function: Callable[..., Tensor], tensors: Sequence[Tensor], size: int) -> Tensor:
-    """Trace `layers.map_chunks`. Zeros fill up the last chunk, and there is at least one."""
+def map_chunks(function: ByRow, tensors: Sequence[Tensor], size: int, then: ByRow) -> Tensor:
+    """Trace `layers.map_chunks`. Zeros fill up the last chunk, and there is at least one.
+
+    `then` goes inside the loop too, so that the large results of `function` are never copied.
+    """
     rows = tensors[0].shape[0]
     chunks: Any = torch.as_tensor(rows).clamp(min=1).add(size - 1) // size
     padded = [F.pad(x, [0, 0] * (x.ndim - 1) + [0, chunks * size - rows]) for x in tensors]
     count, going = _Marker.apply("Begin", chunks, torch.tensor(True))
     chosen = torch.arange(size) + size * count.minimum(chunks - 1)
-    result = function(*(x[chosen] for x in padded))
+    result = then(function(*(x[chosen] for x in padded)))
     stacked = _Marker.apply("End", count, going, result)[2]
     return _JoinSteps.apply(stacked, int(chunks))[:rows]
 
 
 def nest_loops(graph: onnx.GraphProto) -> None:
     """Replace each pair of markers by a `Loop`. What no step changes stays outside of it."""
-    types = {info.name: info.type.tensor_type.elem_type for info in graph.value_info}
+    types = {info.name: info.type for info in graph.value_info}
     nodes = list(graph.node)
+    del graph.value_info[:]
     for end in [node for node in nodes if (node.domain, node.op_type) == (MARKER_DOMAIN, "End")]:
         begin = next(node for node in nodes if end.input[0] in node.output)
         changing, body, outside = set(begin.output), [], []
@@ -88,7 +94,9 @@ def nest_loops(graph: onnx.GraphProto) -> None:
             elif node is not begin:
                 outside.append(_loop(begin, body, end, types) if node is end else node)
         nodes = outside
-    del graph.value_info[:]
+        # A runtime cannot tell the ranks of the final state, and needs them to choose its kernels.
+        final = [name for name in end.output[2 : len(begin.output)] if name in types]
+        graph.value_info.extend(helper.make_value_info(name, types[name]) for name in final)
     graph.ClearField("node")
     graph.node.extend(nodes)
 
@@ -97,7 +105,7 @@ def _loop(
     begin: onnx.NodeProto,
     body: Sequence[onnx.NodeProto],
     end: onnx.NodeProto,
-    types: dict[str, int],
+    types: dict[str, onnx.TypeProto],
 ) -> onnx.NodeProto:
     # A body's outputs must be its own, and all different. Other values are copied.
     unused, results, copies = {name for node in body for name in node.output}, [], []
@@ -110,8 +118,9 @@ def _loop(
     inputs = [
         helper.make_tensor_value_info(count, TensorProto.INT64, []),
         helper.make_tensor_value_info(going, TensorProto.BOOL, []),
-        *(helper.make_tensor_value_info(name, types[name], None) for name in state),
+        *(helper.make_value_info(name, types[name]) for name in state),
     ]
-    outputs = [helper.make_empty_tensor_value_info(name) for name in results]
+    kinds = (types.get(name, onnx.TypeProto()) for name in end.output[1:])
+    outputs = [*map(helper.make_value_info, results, kinds)]
     step = helper.make_graph([*body, *copies], f"{end.name}/step", inputs, outputs)
     return helper.make_node("Loop", begin.input, end.output[2:], end.name, body=step)

@@ -1,6 +1,7 @@
 """Gives the exporter another way to compute what it cannot trace, or would trace to slow nodes."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any
 
 import torch
@@ -9,14 +10,20 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from .... import layers
-from . import loops
+from . import loops, winograd
 from .resampling import resample
 
 _NEGLIGIBLE = 50  # A score so far below the best has a weight of 2e-22.
+_PAGE, _LINE = 1024, 16  # floats in a page of memory, and in a line of the cache
 
 
 class ExportableOperators(TorchFunctionMode):
     """Replaces some functions by equal ones, in this thread and inside the `with` block alone."""
+
+    def __init__(self, precision: str) -> None:
+        """Prepare for a file in `precision`."""
+        super().__init__()
+        self._replacements = _REPLACEMENTS | (_IN_FLOAT32 if precision == "float32" else {})
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -24,7 +31,7 @@ class ExportableOperators(TorchFunctionMode):
         if function in _LOOPS:
             with self:  # PyTorch leaves the mode for the length of a call, and the steps need it.
                 return _LOOPS[function](*args, **kwargs or {})
-        result = _REPLACEMENTS.get(function, function)(*args, **kwargs or {})
+        result = self._replacements.get(function, function)(*args, **kwargs or {})
         return function(*args, **kwargs or {}) if result is NotImplemented else result
 
 
@@ -47,6 +54,13 @@ def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product + bias
 
 
+def _spaced_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Lengthen rows that fill whole pages by zeros. They would compete for the same cache lines."""
+    if int(weight.shape[1]) % _PAGE == 0:
+        rows, weight = F.pad(rows, (0, _LINE)), torch.cat([weight, 0 * weight[:, :_LINE]], dim=1)
+    return _linear(rows, weight, bias)
+
+
 def _attention(
     queries: Tensor,
     keys: Tensor,
@@ -59,13 +73,16 @@ def _attention(
     """Leave the keys unscaled, since a decoding step has many more of them than of queries."""
     if attn_mask is not None or is_causal or others:
         return NotImplemented
-    scores = queries @ keys.transpose(-2, -1) * int(keys.shape[-1]) ** -0.5
-    return scores.softmax(-1) @ values
+    scale = torch.tensor(int(keys.shape[-1]) ** -0.5)
+    if keys.ndim == 4 and int(queries.shape[2]) == 1:
+        # ONNX Runtime would move a scalar into the product, and lose its kernel for one query.
+        scale = scale.repeat(int(keys.shape[1]), 1, 1)
+    return (queries @ keys.transpose(-2, -1) * scale).softmax(-1) @ values
 
 
 def _masked_softmax(scores: Tensor, visible: Tensor) -> Tensor:
     """Give hidden scores a floor. ONNX Runtime is slow on the denormals that they would leave."""
-    scores = scores + torch.where(visible, 0.0, -float("inf"))
+    scores = scores + torch.where(visible, 0.0, -inf)
     return scores.maximum(scores.amax(-1, keepdim=True) - _NEGLIGIBLE).softmax(-1)
 
 
@@ -133,3 +150,5 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     F.interpolate: _interpolate,
     F.adaptive_avg_pool2d: lambda maps, size: resample(maps, *_pair(size), "area"),
 }
+# These would keep a layer from being rounded to int8, or gain nothing there.
+_IN_FLOAT32: dict[Any, Callable[..., Any]] = {F.linear: _spaced_linear, F.conv2d: winograd.conv2d}

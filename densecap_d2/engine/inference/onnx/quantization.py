@@ -33,11 +33,11 @@ def quantize(model: onnx.ModelProto) -> onnx.ModelProto:
     bear that, and keep their convolutions as they are.
     """
     _unshare_weights(model.graph)
-    sizes = {tensor.name: np.prod(tensor.dims) for tensor in model.graph.initializer}
+    matrices = _large_weights(model.graph, rank=2)
     products = [
         node.name
         for node in _all_nodes(model.graph)
-        if node.op_type == "MatMul" and sizes.get(node.input[1], 0) >= MIN_QUANTIZED_WEIGHTS
+        if node.op_type == "MatMul" and node.input[1] in matrices
     ]
     with tempfile.TemporaryDirectory() as folder, _without_advice():
         path = Path(folder, "model.onnx")
@@ -114,21 +114,31 @@ def _unshare_weights(graph: onnx.GraphProto) -> None:
         graph.node.remove(node)
 
 
+def _large_weights(graph: onnx.GraphProto, rank: int) -> set[str]:
+    tensors = (tensor for tensor in graph.initializer if len(tensor.dims) == rank)
+    return {tensor.name for tensor in tensors if np.prod(tensor.dims) >= MIN_QUANTIZED_WEIGHTS}
+
+
 def _convolutional_nodes(graph: onnx.GraphProto) -> list[str]:
     """Return the backbone's convolutions that are next to a ReLU, and the nodes between them.
 
-    Other activations, and depthwise layers, have ranges that eight bits do not hold.
+    Other activations, and depthwise layers, have ranges that eight bits do not hold. If there are
+    such convolutions, the large ones after the trunk are returned too.
     """
     rectifiers = [node for node in graph.node if node.op_type in ("Relu", "MaxPool")]
     rectified = {name for node in rectifiers for name in (*node.input, *node.output)}
+    large = _large_weights(graph, rank=4)
     chosen: dict[str, str] = {}
     for node in graph.node:
         if node.op_type == "Conv":
-            plain = all(a.i == 1 for a in node.attribute if a.name == "group")
-            fits = plain and not rectified.isdisjoint([node.input[0], node.output[0]])
+            fits = "/backbone/" in node.name and not rectified.isdisjoint(
+                [node.input[0], node.output[0]]
+            )
+            fits |= bool(chosen) and node.input[1] in large and "/trunk/" not in node.name
+            fits &= all(a.i == 1 for a in node.attribute if a.name == "group")
         else:
             fits = node.op_type in _BETWEEN and all(name in chosen for name in node.input)
-        if fits and "/backbone/" in node.name:
+        if fits:
             chosen[node.output[0]] = node.name
     return list(chosen.values())
 

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ....layers import while_loop
+
 Size = Any  # An int, or while tracing a tensor that PyTorch takes in its place.
 
 _RADII = {"bilinear": 1, "bicubic": 2}
@@ -15,9 +17,17 @@ _ONE = 2**22  # Pillow computes in fixed point.
 
 
 def resize_pixels(image: Tensor, height: Size, width: Size) -> Tensor:
-    """Resize uint8 (height, width, 3) as Pillow's bilinear filter does, to (3, ...)."""
-    by_column = _resize_first_axis(image.permute(1, 2, 0), width)
-    return _resize_first_axis(by_column.permute(2, 0, 1), height).permute(2, 0, 1)
+    """Resize uint8 (height, width, 3) as Pillow's bilinear filter does, if its size is another."""
+
+    def differs(pixels: Tensor) -> Tensor:
+        return torch.as_tensor(pixels.shape[0] != height) | (pixels.shape[1] != width)
+
+    def resize(pixels: Tensor) -> list[Tensor]:
+        by_column = _resize_first_axis(pixels.permute(1, 2, 0), width)
+        return [_resize_first_axis(by_column.permute(2, 0, 1), height)]
+
+    # The tracer records no `if`, so this is a loop of at most one step.
+    return while_loop(differs, resize, [image], 1)[0]
 
 
 def _resize_first_axis(pixels: Tensor, size: Size) -> Tensor:
