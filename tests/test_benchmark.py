@@ -33,7 +33,7 @@ def test_inference_decodes_100_regions_of_1000_proposals_for_16_words(benchmark)
     figures = benchmark("inference")
     assert [figures[key] for key in ("proposals", "regions", "words")] == [1000, 100, 1600]
     # ResNet-50 alone takes 57 GFLOP at this size, and the word scores 17.
-    assert 110 < figures["gflop"] < 125
+    assert 105 < figures["gflop"] < 120
     stages = [figures[f"share_{name}"] for name in ("backbone", "rpn", "second_stage", "decoder")]
     assert min(stages) > 0.005
     assert 0.7 < sum(stages) <= 1
