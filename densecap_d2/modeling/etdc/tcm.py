@@ -66,8 +66,10 @@ class Neighbourhood:
 
     def by_image(self, regions: Tensor) -> Tensor:
         """Map (N, ...) to (R, B, ...). A matrix product can read that order with no copy."""
-        # One image has no padding, so nothing needs to be looked up.
-        return regions[:, None] if len(self.rows) == 1 else regions[self.rows.T]
+        if len(self.rows) == 1:  # One image has no padding, so nothing needs to be copied.
+            return regions[:, None]
+        rows = self.rows.T
+        return regions.index_select(0, rows.flatten()).unflatten(0, tuple(rows.shape))
 
     def by_region(self, images: Tensor) -> Tensor:
         """Map (B, R, ...) to (N, ...)."""

@@ -131,11 +131,12 @@ def _convolutional_nodes(graph: onnx.GraphProto) -> list[str]:
     chosen: dict[str, str] = {}
     for node in graph.node:
         if node.op_type == "Conv":
-            fits = "/backbone/" in node.name and not rectified.isdisjoint(
-                [node.input[0], node.output[0]]
-            )
-            fits |= bool(chosen) and node.input[1] in large and "/trunk/" not in node.name
-            fits &= all(a.i == 1 for a in node.attribute if a.name == "group")
+            plain = all(a.i == 1 for a in node.attribute if a.name == "group")
+            beside_relu = not rectified.isdisjoint([node.input[0], node.output[0]])
+            in_backbone = "/backbone/" in node.name
+            after_trunk = bool(chosen) and "/trunk/" not in node.name
+            is_large = node.input[1] in large
+            fits = plain and ((in_backbone and beside_relu) or (after_trunk and is_large))
         else:
             fits = node.op_type in _BETWEEN and all(name in chosen for name in node.input)
         if fits:
