@@ -7,6 +7,7 @@ from .loops import map_chunks, while_loop
 from .maps import ChannelNorm, ConvBlock, ImageSizes, Maps, blocks_of, inside_images, mean_inside
 from .regions import (
     best_boxes,
+    best_scores,
     image_indices,
     image_limits,
     padded,
@@ -37,6 +38,7 @@ __all__ = [
     "Maps",
     "MultiHeadAttention",
     "best_boxes",
+    "best_scores",
     "blocks_of",
     "image_indices",
     "image_limits",

@@ -93,13 +93,18 @@ def skip_unread_cells(resnet: ResNet) -> None:
             first.conv1.stride = first.shortcut.stride = (1, 1)
 
 
+def use_folded_convolutions(model: nn.Module) -> None:
+    """Switch a model's detectron2 convolutions to `FoldedConv2d`. Only their classes change."""
+    for module in model.modules():
+        if type(module) is detectron2.layers.Conv2d:
+            module.__class__ = FoldedConv2d
+
+
 def tune_for_cpu(model: nn.Module) -> None:
     """Switch a model's detectron2 convolutions to `FoldedConv2d`, and prepare the process.
 
     Only the layers' classes change. Their tensors, names and hooks stay, so the model can still be
     trained, saved and moved to a GPU. The commands and `CaptionTrainer` take this step.
     """
-    for module in model.modules():
-        if type(module) is detectron2.layers.Conv2d:
-            module.__class__ = FoldedConv2d
+    use_folded_convolutions(model)
     tune_process()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from math import gcd
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from detectron2.layers import batched_nms, cat, nms
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
+from torch.overrides import wrap_torch_function
 from torchvision.ops import roi_align
 
 from .loops import ByRow, map_chunks, while_loop
@@ -95,30 +97,42 @@ def _pool_block(
 
 def _pool(image: Tensor, down: Tensor, across: Tensor) -> Tensor:
     """Pool a map (height, width, channels) by the bins' weights along its two axes."""
+    count, bins, channels = int(down.shape[0]), int(down.shape[1]), int(image.shape[2])
+    # In halves, each of two cores goes on with the boxes that it began, which are in its cache.
+    down = down.reshape(gcd(count, 2), -1, image.shape[0])
     if not (isinstance(image.shape[1], int) and image.shape[1] <= _NARROW_MAP):
         used = (across.sum((0, 1)) > 0).int()
         first, stop = used.argmax(0), used.shape[0] - used.flip(0).argmax(0)
         image, across = image[:, first:stop], across[:, :, first:stop]
-    half_pooled = down @ image.flatten(1)
-    return across[:, None] @ half_pooled.unflatten(2, (-1, int(image.shape[2])))
+    half_pooled = down @ image.flatten(1)[None, None]
+    return across[:, None] @ half_pooled.view(count, bins, across.shape[2], channels)
 
 
 def _bin_weights(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
     """Return how much of each cell along one axis goes into each bin, as (R, bins, cells)."""
-    bin_size = ((stop - start) / bins)[:, None, None]
+    bin_size = (stop - start) / bins
     samples = bin_size.ceil()
-    most: Any = F.pad(samples[:, 0, 0], (0, 1), value=1).max().long()  # It stays a tensor to trace.
-    sample = torch.arange(most)
-    offset = torch.arange(bins)[:, None] + (sample + 0.5) / samples.clamp(min=1)
-    place = start[:, None, None] + offset * bin_size  # (R, bins, samples)
-    share = ((sample < samples) & (place >= -1) & (place <= cells)) / samples.clamp(min=1)
+    most: Any = F.pad(samples, (0, 1), value=1).max().long()  # It stays a tensor to trace.
+    box, sample = (torch.arange(most) < samples[:, None]).nonzero().unbind(1)
+    samples, each_bin = samples[box], torch.arange(bins)[:, None]
+    place = start[box] + (each_bin + (sample + 0.5) / samples) * bin_size[box]  # (bins, samples)
+    share = ((place >= -1) & (place <= cells)) / samples
     place = place.clamp(0, cells - 1)
     low = place.long()
-    weights = start.new_zeros(start.shape[0], bins, cells)
-    weights = weights.scatter_add(2, low, share * (1 - (place - low)))
-    return weights.scatter_add(2, (low + 1).clamp(max=cells - 1), share * (place - low))
+    targets = torch.stack([low, (low + 1).clamp(max=cells - 1)]) + (box * bins + each_bin) * cells
+    shares = share * torch.stack([1 - (place - low), place - low])
+    weights = start.new_zeros(start.shape[0] * bins * cells)
+    return weights.scatter_add(0, targets.flatten(), shares.flatten()).view(-1, bins, cells)
 
 
+@wrap_torch_function(lambda scores, count: (scores,))
+def best_scores(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Return up to `count` of each row's scores, the best first, and their indices."""
+    ranked, indices = scores.sort(dim=1, descending=True, stable=True)
+    return ranked[:, :count], indices[:, :count]
+
+
+@wrap_torch_function(lambda boxes, scores, usable, **_: (boxes, scores, usable))
 def best_boxes(
     boxes: Tensor,
     scores: Tensor,

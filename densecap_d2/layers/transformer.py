@@ -126,8 +126,8 @@ class FeedForward(nn.Sequential):
         )
 
 
-def sine_positions(length: int, width: int, device: torch.device) -> Tensor:
-    """Return (length, width), with sines in the even columns and cosines in the odd ones."""
+def sine_positions(length: int, width: int, device: torch.device, start: int = 0) -> Tensor:
+    """Return (length - start, width), with sines in the even columns and cosines in the others."""
     rates = 10000.0 ** (-torch.arange(0, width, 2, device=device) / width)
-    angles = torch.arange(length, device=device)[:, None] * rates
+    angles = torch.arange(start, length, device=device)[:, None] * rates
     return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)[:, :width]

@@ -5,7 +5,7 @@ from detectron2.modeling.proposal_generator import RPN
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
-from ..layers import ImageSizes, best_boxes
+from ..layers import ImageSizes, best_boxes, best_scores
 
 
 class BatchedRPN(RPN):
@@ -43,7 +43,7 @@ class BatchedRPN(RPN):
 
     def _best_of_level(self, anchors: Boxes, logits: Tensor, deltas: Tensor) -> tuple[Tensor, ...]:
         """Return the boxes (B, K, 4) and the logits (B, K) of one level's best anchors."""
-        scores, rows = (x[:, : self.pre_nms_topk[False]] for x in logits.sort(1, descending=True))
+        scores, rows = best_scores(logits, self.pre_nms_topk[False])
         deltas = deltas.gather(1, rows[:, :, None].expand(-1, -1, 4))
         boxes = self.box2box_transform.apply_deltas(
             deltas.flatten(0, 1), anchors.tensor[rows.flatten()]

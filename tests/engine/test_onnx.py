@@ -315,6 +315,8 @@ def test_int8_rounds_the_large_convolutions_after_a_trunk_too():
     convolutions = [node for node in graph.node if node.op_type == "Conv"]
     rounded = " ".join(x.name for x in convolutions if makers.get(x.input[1]) == "DequantizeLinear")
     assert [rounded.count(x) for x in ("fpn_output", "rpn_head/conv", "anchor_deltas")] == [4, 5, 0]
+    assert "stem/conv1" in rounded
+    assert [12, 2, 7] in [tensor.dims[1:] for tensor in graph.initializer]
 
 
 @pytest.mark.parametrize(

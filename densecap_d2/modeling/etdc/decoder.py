@@ -149,7 +149,8 @@ class Decoder(nn.Module):
         start = caches[0][0].shape[0] if caches else 0
         stop = start + tokens.shape[1]
         words = self.embedding(tokens)
-        words = self.dropout(words + sine_positions(stop, words.shape[2], words.device)[start:])
+        positions = sine_positions(stop, int(words.shape[2]), words.device, start)
+        words = self.dropout(words + positions)
         deltas = []
         for index, layer in enumerate(self._layers):
             delta = layer.read_own_words(words, caches[index] if caches else None)

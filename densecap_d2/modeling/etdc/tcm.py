@@ -136,7 +136,7 @@ class TextualContext(nn.Module):
 
     @staticmethod
     def _softmax(queries: Tensor, keys: Tensor, neighbourhood: Neighbourhood) -> Tensor:
-        scores = queries @ keys.transpose(3, 4) / keys.shape[-1] ** 0.5
+        scores = queries @ keys.transpose(3, 4) / int(keys.shape[-1]) ** 0.5
         return masked_softmax(scores, neighbourhood.visible[:, None, None])
 
     def _merge(self, attended: Tensor, neighbourhood: Neighbourhood) -> Tensor:

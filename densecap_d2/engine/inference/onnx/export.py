@@ -15,6 +15,7 @@ from ....choices import ONNX_PRECISIONS
 from ....data import CaptionMapper
 from ....data.formats.predictions import output_records
 from ....errors import InputError
+from ....layers.kernels import use_folded_convolutions
 from ....modeling import Captioner
 from ....storage.versions import ONNX_FORMAT
 from ....text import FIRST_WORD
@@ -52,6 +53,7 @@ def to_onnx(model: Captioner, cfg: CfgNode, precision: str = "float32") -> bytes
     picture = dead_leaves(*_CHECKED_SIZE, seed=0)
     if reason := obstacle(model):
         raise InputError(f"{_REFUSAL} {reason}")
+    use_folded_convolutions(model)  # The faster forms of a convolution take its norm with them.
     with torch.no_grad():  # This also fills any part that loads its weights at first use.
         expected = output_records(model([CaptionMapper(cfg, False).map_pixels({}, picture)])[0])
     try:
@@ -86,9 +88,6 @@ def _convert(model: Captioner, cfg: CfgNode, precision: str) -> onnx.ModelProto:
     opsets = [opset for opset in exported.opset_import if opset.domain != MARKER_DOMAIN]
     exported.ClearField("opset_import")
     exported.opset_import.extend(opsets)
-    _stop_nms_early(
-        exported.graph, max(cfg.MODEL.RPN.POST_NMS_TOPK_TEST, cfg.TEST.DETECTIONS_PER_IMAGE)
-    )
     _declare(exported.graph, graph.defaults())
     assert model.vocabulary is not None
     words = [""] * FIRST_WORD + list(model.vocabulary.words)
@@ -115,16 +114,6 @@ def _trace(graph: CaptionGraph) -> onnx.ModelProto:
             dynamo=False,  # detectron2's parts are written for the tracer.
         )
     return onnx.load_from_string(stream.getvalue())
-
-
-def _stop_nms_early(graph: onnx.GraphProto, count: int) -> None:
-    """Let NMS stop at `count` boxes, which is at least as many as either round goes on to use."""
-    for node in graph.node:
-        for branch in node.attribute if node.op_type == "If" else ():
-            _stop_nms_early(branch.g, count)
-        if node.op_type == "NonMaxSuppression":
-            node.input[2] = f"{node.name}/count"
-            graph.initializer.append(numpy_helper.from_array(np.array([count]), node.input[2]))
 
 
 def _declare(graph: onnx.GraphProto, defaults: dict[str, torch.Tensor]) -> None:

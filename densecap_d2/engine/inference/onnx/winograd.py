@@ -38,7 +38,8 @@ def conv2d(
     is_plain = kernel == [3, 3] and geometry == ((1, 1), (1, 1), (1, 1), 1)
     if not (is_plain and inputs in CHANNELS and outputs in CHANNELS):
         return NotImplemented
-    cells = maps.permute(0, 2, 3, 1)
+    # With no reshape in between, ONNX Runtime would copy the maps once more to read their size.
+    cells = maps.permute(0, 2, 3, 1).unflatten(3, (-1, inputs))
     count, height, width = cells.shape[:3]
     down, across = _tiles(height)[:, None, :, None], _tiles(width)[:, None]
     inside = (down >= 0) & (down < height) & (across >= 0) & (across < width)
