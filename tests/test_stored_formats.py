@@ -43,7 +43,9 @@ def test_a_stored_model_with_a_phrase_memory_predicts_what_it_did():
     folder = STORED.with_name("format2") / "memory_export"
     expected = json.loads((folder / "expected.json").read_text())
     predictor = CaptionPredictor(folder, device="cpu", top_k=6)
-    assert model_digest(predictor.cfg, predictor.model) == expected["index"]
+    assert (
+        model_digest(predictor.cfg, dict(predictor.model.named_parameters())) == expected["index"]
+    )
     for index, regions in enumerate(expected["regions"]):
         now = predictor(generate_scene(7, index).pixels)
         assert [x["caption"] for x in now] == [x["caption"] for x in regions]
@@ -68,7 +70,9 @@ def test_a_record_of_differences_keeps_its_meaning_and_its_index(has_later_keys,
     for result, region in zip(results, expected["regions"], strict=True):
         assert result["caption"] == region["caption"]
         assert result["score"] == pytest.approx(region["score"], abs=1e-5)
-    assert model_digest(predictor.cfg, predictor.model) == expected["index"]
+    assert (
+        model_digest(predictor.cfg, dict(predictor.model.named_parameters())) == expected["index"]
+    )
     cfg = get_config(folder)
     cfg.MODEL.ACN.DEFORMABLE.SHORTCUTS = True
     with pytest.raises(DenseCapError, match="SHORTCUTS is False in the checkpoint and True in"):

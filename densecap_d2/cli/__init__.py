@@ -3,6 +3,7 @@
 Results go to standard output, and all else to standard error.
 """
 
+import atexit
 import gc
 import importlib
 import os
@@ -50,4 +51,5 @@ def _load(command: str) -> ModuleType:
     module = _import(command)
     gc.freeze()
     gc.enable()
+    atexit.register(gc.freeze)  # Exiting would search what was made since, several times.
     return module

@@ -16,7 +16,7 @@ from ..modeling import Captioner
 from ..storage.checkpointer import SafeCheckpointer
 from ..storage.checksums import is_whole_checkpoint
 from ..storage.files import StrPath, require, write_atomically
-from ..storage.weights_file import digest_tensors
+from ..storage.weights_file import Weights, digest_tensors
 from .devices import usable_device
 
 logger = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ def load_model(cfg: CfgNode) -> Captioner:
     return model
 
 
-def model_digest(cfg: CfgNode, model: Captioner) -> str:
+def model_digest(cfg: CfgNode, parameters: Weights) -> str:
     """Return a name that changes with the weights and the settings that predictions depend on.
 
     A stored index is found by it, so neither a later release's key nor its default may change it.
@@ -143,4 +143,4 @@ def model_digest(cfg: CfgNode, model: Captioner) -> str:
     places: tuple[str, ...] = "MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS", "MODEL.DEVICE"
     places += "MODEL.PHRASE_MEMORY.FILE", "MODEL.PHRASE_MEMORY.TEXT_TOWER"
     changed = sorted(pair for pair in ours.items() - usual.items() if pair[0] not in places)
-    return digest_tensors(json.dumps(changed), (w for _, w in sorted(model.named_parameters())))
+    return digest_tensors(json.dumps(changed), (parameters[key] for key in sorted(parameters)))

@@ -13,7 +13,13 @@ from densecap_d2.cli import main
 from densecap_d2.data import read_image
 from densecap_d2.engine.inference.export import export_model
 from densecap_d2.modeling.backbone import hub_weights
-from densecap_d2.storage.weights_file import read_weights
+from densecap_d2.modeling.backbone.pretrained import PretrainedPart
+from densecap_d2.storage.weights_file import (
+    digest_tensors,
+    read_weights,
+    text_to_tensor,
+    write_weights,
+)
 
 from ..detectors import classifier, detectron2_detector, hugging_face_detector
 from ..helpers import ROOT, tiny_config, tiny_model, train, write_json
@@ -60,11 +66,15 @@ def test_a_local_detector_and_classifier_travel_with_the_export(tiny_scenes, tmp
     assert CaptionPredictor(moved)(tiny_scenes / "0.png") == expected
 
 
-def test_a_small_export_names_its_public_trunk_and_notices_another(
-    tiny_scenes, tmp_path, monkeypatch
-):
+@pytest.fixture
+def hub(monkeypatch):
     hub = {"makers/trunk": timm.create_model("resnet10t").state_dict()}
     monkeypatch.setattr(hub_weights, "read_hub_weights", lambda name: dict(hub[name]))
+    return hub
+
+
+@pytest.fixture
+def small_export(hub, tiny_scenes, tmp_path):
     options = {
         "MODEL.TRUNK.NAME": "build_timm_backbone",
         "MODEL.TRUNK.FROZEN": True,
@@ -74,12 +84,34 @@ def test_a_small_export_names_its_public_trunk_and_notices_another(
     }
     trained = train(tiny_config(options)).model.state_dict()
     assert export(tmp_path / "run", tmp_path / "model", "--small") == 0
-    assert (tmp_path / "model" / "model.safetensors").stat().st_size < 500_000
-    loaded = CaptionPredictor(tmp_path / "model").model.state_dict()
+    return tmp_path / "model", trained
+
+
+def test_a_small_export_names_its_public_trunk_and_notices_another(small_export, hub):
+    folder, trained = small_export
+    assert (folder / "model.safetensors").stat().st_size < 500_000
+    loaded = CaptionPredictor(folder).model.state_dict()
     torch.testing.assert_close(loaded, trained, atol=1e-6, rtol=1e-3)
     hub["makers/trunk"] = timm.create_model("resnet10t").state_dict()
     with pytest.raises(DenseCapError, match="does not hold the trunk"):
-        CaptionPredictor(tmp_path / "model")
+        CaptionPredictor(folder)
+
+
+def test_a_small_exports_results_are_kept_by_its_own_weights_and_its_trunk(small_export, hub):
+    folder, _ = small_export
+    first = CaptionPredictor(folder)
+    assert CaptionPredictor(shutil.copytree(folder, folder.with_name("b")))._digest == first._digest
+    stored = read_weights(folder / "model.safetensors")
+    stored = {key: value.clone() for key, value in stored.items()}
+    stored[next(key for key, p in first.model.named_parameters() if p.requires_grad)] += 1
+    write_weights(folder / "model.safetensors", stored)
+    other_head = CaptionPredictor(folder)._digest
+    hub["makers/trunk"]["conv1.0.weight"] += 1
+    trunk = next(m for m in first.model.modules() if isinstance(m, PretrainedPart))
+    key = next(key for key in stored if key.endswith("left_out_digest"))
+    stored[key] = text_to_tensor(digest_tensors("", trunk.pretrained_weights().values()))
+    write_weights(folder / "model.safetensors", stored)
+    assert len({first._digest, other_head, CaptionPredictor(folder)._digest}) == 3
 
 
 def test_a_damaged_or_newer_export_is_refused(acn_run, tmp_path):

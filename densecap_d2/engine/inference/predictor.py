@@ -22,6 +22,7 @@ from ...data.media.ahead import read_ahead
 from ...data.media.images import Photo, in_order
 from ...errors import InputError
 from ...modeling import DenseCaptioner, captions_whole_images
+from ...modeling.backbone.pretrained import parameters_as_loaded
 from ...storage.files import StrPath
 from ...structures import Captions
 from ...structures.boxes import to_corners
@@ -170,7 +171,7 @@ class CaptionPredictor:
     @cached_property
     def _digest(self) -> str:
         """Return the name under which this model's results are kept."""
-        return model_digest(self.cfg, self.model)
+        return model_digest(self.cfg, parameters_as_loaded(self.model))
 
     def _require_name(self, name: str) -> None:
         if not self.cfg.MODEL.NAMES:

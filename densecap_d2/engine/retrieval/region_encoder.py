@@ -43,7 +43,7 @@ class RegionEncoder:
         if not isinstance(captioner, DenseCaptioner):
             raise InputError("This model captions whole images, and search needs regions.")
         self.model = captioner
-        self.digest = model_digest(cfg, captioner)
+        self.digest = model_digest(cfg, dict(captioner.named_parameters()))
         self.batch_size = default_batch_size(cfg.MODEL.DEVICE)
         self._cfg = cfg
         self._mapper = CaptionMapper(cfg, is_train=False)

@@ -30,6 +30,7 @@ class PretrainedPart(nn.Module):
         super().__init__()
         self.weights = weights
         self._is_filled = not weights
+        self._checked_digest = ""
         self.register_load_state_dict_pre_hook(_before_load)
 
     def pretrained_weights(self) -> Weights:
@@ -63,11 +64,24 @@ def leave_out_public_parts(model: nn.Module, tensors: MutableMapping[str, Tensor
                 tensors[f"{name}.{_DIGEST}"] = text_to_tensor(ours)
 
 
+def parameters_as_loaded(model: nn.Module) -> Weights:
+    """Return the parameters, with a digest in the place of each part that loading has checked."""
+    tensors: Weights = dict(model.named_parameters())
+    for name, part in model.named_modules():
+        if isinstance(part, PretrainedPart) and part._checked_digest:
+            for key, _ in part.named_parameters(name):
+                del tensors[key]
+            tensors[f"{name}.{_DIGEST}"] = text_to_tensor(part._checked_digest)
+    return tensors
+
+
 def _before_load(part: PretrainedPart, tensors: Weights, prefix: str, *_: Any) -> None:
     """Undo `leave_out_public_parts`, and note whether these tensors fill the part."""
+    part._checked_digest = ""
     if prefix + _DIGEST in tensors:
         public = part.pretrained_weights()
-        if digest_tensors("", public.values()) != tensor_to_text(tensors.pop(prefix + _DIGEST)):
+        part._checked_digest = digest_tensors("", public.values())
+        if part._checked_digest != tensor_to_text(tensors.pop(prefix + _DIGEST)):
             raise WeightsError(
                 f'"{part.weights}" does not hold the trunk that this model was trained on. '
                 "Give a folder with that one as --trunk, or as MODEL.TIMM.WEIGHTS."
