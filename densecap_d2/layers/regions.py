@@ -132,7 +132,6 @@ def best_scores(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return ranked[:, :count], indices[:, :count]
 
 
-@wrap_torch_function(lambda boxes, scores, usable, **_: (boxes, scores, usable))
 def best_boxes(
     boxes: Tensor,
     scores: Tensor,
@@ -148,9 +147,19 @@ def best_boxes(
         levels: (R,). If they are given, a box suppresses only those of its own level.
     """
     rows = usable.nonzero()[:, 0]
+    levels = None if levels is None else levels[rows]
+    kept: Tensor = limited_nms(boxes[rows], scores[rows], levels, threshold, count)
+    return rows[kept]
+
+
+@wrap_torch_function(lambda boxes, scores, *_: (boxes, scores))
+def limited_nms(
+    boxes: Tensor, scores: Tensor, levels: Tensor | None, threshold: float, count: int
+) -> Tensor:
+    """Return the first `count` indices that NMS keeps, within each level if those are given."""
     if levels is None:
-        return rows[nms(boxes[rows], scores[rows], threshold)[:count]]
-    return rows[batched_nms(boxes[rows], scores[rows], levels[rows], threshold)[:count]]
+        return nms(boxes, scores, threshold)[:count]
+    return batched_nms(boxes, scores, levels, threshold)[:count]
 
 
 def shared_areas(first: Tensor, second: Tensor) -> Tensor:

@@ -59,9 +59,7 @@ def leave_out_public_parts(model: nn.Module, tensors: MutableMapping[str, Tensor
         if part.weights and not os.path.exists(part.weights):
             ours = digest_tensors("", part.network.state_dict().values())
             if ours == digest_tensors("", part.pretrained_weights().values()):
-                for key in part.state_dict(prefix=f"{name}."):
-                    del tensors[key]
-                tensors[f"{name}.{_DIGEST}"] = text_to_tensor(ours)
+                _replace_by_digest(tensors, name, ours)
 
 
 def parameters_as_loaded(model: nn.Module) -> Weights:
@@ -69,10 +67,14 @@ def parameters_as_loaded(model: nn.Module) -> Weights:
     tensors: Weights = dict(model.named_parameters())
     for name, part in model.named_modules():
         if isinstance(part, PretrainedPart) and part._checked_digest:
-            for key, _ in part.named_parameters(name):
-                del tensors[key]
-            tensors[f"{name}.{_DIGEST}"] = text_to_tensor(part._checked_digest)
+            _replace_by_digest(tensors, name, part._checked_digest)
     return tensors
+
+
+def _replace_by_digest(tensors: MutableMapping[str, Tensor], part: str, digest: str) -> None:
+    for key in [key for key in tensors if key.startswith(f"{part}.")]:
+        del tensors[key]
+    tensors[f"{part}.{_DIGEST}"] = text_to_tensor(digest)
 
 
 def _before_load(part: PretrainedPart, tensors: Weights, prefix: str, *_: Any) -> None:

@@ -85,7 +85,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.eye: _eye,
     layers.while_loop: loops.while_loop,
     layers.map_chunks: loops.map_chunks,
-    layers.best_boxes: suppression.best_boxes,
+    layers.limited_nms: suppression.limited_nms,
     layers.best_scores: suppression.best_scores,
     layers.masked_softmax: fast_forms.masked_softmax,
     F.linear: fast_forms.linear,

@@ -27,19 +27,12 @@ def best_scores(scores: Tensor, count: int) -> Any:
     return scores.topk(kept, 1)
 
 
-def best_boxes(
-    boxes: Tensor,
-    scores: Tensor,
-    usable: Tensor,
-    *,
-    threshold: float,
-    count: int,
-    levels: Tensor | None = None,
+def limited_nms(
+    boxes: Tensor, scores: Tensor, levels: Tensor | None, threshold: float, count: int
 ) -> Tensor:
-    """Trace `layers.best_boxes`."""
-    rows = usable.nonzero()[:, 0]
+    """Trace `layers.limited_nms`."""
     # ONNX has y first, and then compares x first, along which most photographs' boxes lie apart.
-    boxes = boxes[rows][:, [1, 0, 3, 2]]
+    boxes = boxes[:, [1, 0, 3, 2]]
     if levels is not None:  # This moves the levels away from each other.
-        boxes = boxes + levels[rows, None] * (F.pad(boxes.flatten(), (0, 1)).max() + 1)
-    return rows[_NMS.apply(boxes[None], scores[rows][None, None], count, float(threshold))[:, 2]]
+        boxes = boxes + levels[:, None] * (F.pad(boxes.flatten(), (0, 1)).max() + 1)
+    return _NMS.apply(boxes[None], scores[None, None], count, float(threshold))[:, 2]
