@@ -93,7 +93,7 @@ def finder(monkeypatch):
     class Captioner:
         cfg = SimpleNamespace(MODEL=SimpleNamespace(DEVICE="cpu"))
 
-        def __call__(self, pixels):
+        def each(self, images):
             guesses = [
                 ([110, 0, 40, 40], 0.9, "a tall tree"),
                 ([110, 50, 40, 40], 0.9, "a brown horse"),
@@ -101,7 +101,8 @@ def finder(monkeypatch):
                 ([160, 0, 30, 30], 0.01, "a lamp"),
                 ([160, 60, 30, 3], 0.9, "a wire"),
             ]
-            return [dict(zip(("bbox", "score", "caption"), x, strict=True)) for x in guesses]
+            regions = [dict(zip(("bbox", "score", "caption"), x, strict=True)) for x in guesses]
+            return [regions for _ in images]
 
     monkeypatch.setattr(boxes_module, "ObjectExtractor", lambda *_, **__: Extractor())
     return BoxFinder(Captioner(), "detector")
@@ -110,9 +111,10 @@ def finder(monkeypatch):
 def test_peoples_boxes_come_first_then_the_detectors_then_guesses_at_other_things(finder):
     labelled = [NamedBox([1, 1, 50, 50], "wolf")]
     cat, tree = NamedBox([60, 0, 40, 40], "cat"), NamedBox([110, 0, 40, 40], "tree", False)
-    assert finder(PIXELS, labelled) == [*labelled, cat, tree]
+    assert finder([(PIXELS, labelled)]) == [[*labelled, cat, tree]]
     whole = [NamedBox([0, 0, 200, 90], "field")]
-    assert finder(PIXELS, whole) == whole
+    assert finder([(PIXELS, whole)]) == [whole]
+    assert finder([(PIXELS, whole), (PIXELS, labelled)]) == [whole, [*labelled, cat, tree]]
 
 
 @pytest.mark.parametrize("yes", [0.5, 0.95])

@@ -9,18 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ...storage.files import digest, write_atomically
 from ...structures.boxes import to_corners
-from .boxes import BoxFinder, NamedBox
+from .boxes import BoxFinder, NamedBox, Photograph
 from .vision_language import Answer, VisionLanguageTeacher
 
 _MIN_YES = 0.8  # A guessed name holds if the teacher says "Yes" to it with this probability.
 _GUESS_WORTH = 0.12
-
-Photograph = tuple[NDArray[np.uint8], Sequence[NamedBox]]
 
 
 class Answers(NamedTuple):
@@ -56,7 +53,7 @@ class Examiner:
         return [Answers([NamedBox(*x) for x in boxes], *rest) for boxes, *rest in map(_read, paths)]
 
     def _examine(self, photographs: Sequence[Photograph]) -> list[Answers]:
-        found = [self._finder(*photograph) for photograph in photographs]
+        found = self._finder(photographs)
         if not (self._captions and photographs):
             return [Answers(boxes, [[] for _ in boxes], []) for boxes in found]
         # The keys are a photograph's index and a box's, or -1 for the whole.

@@ -17,7 +17,7 @@ from ...modeling import ObjectExtractor
 from ...storage.files import require
 from ...structures.boxes import to_corners, to_xywh
 from ...text import names
-from ..inference.predictor import CaptionPredictor
+from ..inference.predictor import CaptionPredictor, Results
 from .wording import plain_name
 
 _WELL_COVERED = 0.7  # A photograph whose labelled boxes cover this share needs no more.
@@ -38,6 +38,9 @@ class NamedBox(NamedTuple):
     bbox: list[float]
     name: str
     is_certain: bool = True
+
+
+Photograph = tuple[NDArray[np.uint8], Sequence[NamedBox]]
 
 
 def read_labelled(labels: str, images: str) -> Iterator[tuple[str, list[NamedBox]]]:
@@ -76,27 +79,35 @@ class BoxFinder:
         self._extractor = ObjectExtractor(options, channel_order="RGB", device=device)
         self._captioner = captioner
 
-    def __call__(self, pixels: NDArray[np.uint8], labelled: Sequence[NamedBox]) -> list[NamedBox]:
-        """Return the labelled boxes and the new ones, less those too small for the trunk."""
-        boxes = list(labelled)
-        if _covered_share(boxes, pixels.shape[:2]) < _WELL_COVERED:
-            for new in [*self._detections(pixels), *self._guesses(pixels)]:
-                taken = np.array([box.bbox for box in boxes]).reshape(-1, 4)
+    def __call__(self, photographs: Sequence[Photograph]) -> list[list[NamedBox]]:
+        """Return each one's labelled boxes and new ones, less those too small for the trunk."""
+        found = [list(labelled) for _, labelled in photographs]
+        lacking = {
+            index: pixels
+            for index, (pixels, labelled) in enumerate(photographs)
+            if _covered_share(labelled, pixels.shape[:2]) < _WELL_COVERED
+        }
+        for index, regions in zip(lacking, self._captioner.each(lacking.values()), strict=True):
+            for new in [*self._detections(lacking[index]), *self._guesses(regions)]:
+                taken = np.array([box.bbox for box in found[index]]).reshape(-1, 4)
                 if iou(np.array([new.bbox]), taken).max(initial=0) < _SAME_THING_IOU:
-                    boxes.append(new)
-        return [box for box in boxes if min(box.bbox[2:]) >= _MIN_SIDE * max(pixels.shape)]
+                    found[index].append(new)
+        return [
+            [box for box in boxes if min(box.bbox[2:]) >= _MIN_SIDE * max(pixels.shape)]
+            for (pixels, _), boxes in zip(photographs, found, strict=True)
+        ]
 
     def _detections(self, pixels: NDArray[np.uint8]) -> list[NamedBox]:
         found = self._extractor(torch.from_numpy(pixels.copy()).permute(2, 0, 1))
         boxes = to_xywh(found.boxes.tolist()).round(1).tolist()
         return [*map(NamedBox, boxes, map(plain_name, found.names))]
 
-    def _guesses(self, pixels: NDArray[np.uint8]) -> list[NamedBox]:
+    def _guesses(self, regions: Results) -> list[NamedBox]:
         """Return the captioner's best regions, except of the classes that the detector knows."""
         classes = [plain_name(name) for name in self._extractor.detector.names]
         known = {names.stem(word) for x in [*classes, *names.PERSONS] for word in x.split()[-1:]}
         guesses = []
-        for region in self._captioner(pixels):
+        for region in regions:
             words = region["caption"].split()
             name = plain_name(region.get("name") or " ".join(words[names.name_span(words)]))
             noun = name.rpartition(" ")[2]

@@ -17,8 +17,8 @@ from ...progress import progress
 from ...storage.files import digest
 from ...storage.outputs import write_output
 from ...text.templates import is_sentence_label
-from .answers import Answers, Examiner, Photograph
-from .boxes import NamedBox
+from .answers import Answers, Examiner
+from .boxes import NamedBox, Photograph
 from .wording import lengthened, named_label, sentence_label, sure_text
 
 logger = logging.getLogger(__name__)
